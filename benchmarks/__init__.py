@@ -1,0 +1,1 @@
+"""Speed and memory measurements, and the textbook implementation that they compare with."""

@@ -1,0 +1,3 @@
+mixup:
+  probability: 0.5
+  beta: 0.2

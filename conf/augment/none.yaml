@@ -1,0 +1,4 @@
+shift: null
+mixup: null
+time_mask: null
+filter: null

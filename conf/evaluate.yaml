@@ -1,0 +1,10 @@
+defaults:
+  - common
+  - _self_
+
+run: ???
+dataset: # setting any of these runs the model on audio; otherwise its saved frame scores are used
+  root: null
+  test: null
+out: null # a new folder for metrics and plots
+export_scores: null # a new folder for frame scores in DCASE's format, a table for each clip

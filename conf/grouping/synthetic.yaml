@@ -1,0 +1,3 @@
+steady: [hiss, motor]
+gliding: [chirp, siren]
+brief: [beep, rattle]

@@ -1,0 +1,30 @@
+# Khandelwal and Das's stage 2 network.
+features:
+  sample_rate: 16000
+  clip_seconds: 10
+  window: hamming
+  window_size: 2048
+  hop: 256
+  bands: 128
+  lowest_hz: 0
+  highest_hz: 8000
+  power: 1
+  mel_scale: htk
+  db_range: [-50, 80]
+scaling: training_set
+shared:
+  block: gated
+  channels: [16]
+  band_pooling: [2]
+  time_pooling: [2]
+frame_branch: # events and ACC each get one
+  block: dynamic
+  channels: [32, 64, 128, 128, 128, 128]
+  band_pooling: [2, 2, 2, 2, 2, 2]
+  time_pooling: [2, 1, 1, 1, 1, 1]
+clip_branch: ${.frame_branch} # the scene's
+gru_units: 128
+gru_layers: 2
+conv_dropout: 0.5
+head_dropout: 0.5
+norm_momentum: 0.99

@@ -1,0 +1,20 @@
+# A narrow FDY-CRNN on coarser features, which learns simple sounds in seconds.
+defaults:
+  - fdy_crnn
+  - _self_
+
+features:
+  window_size: 1024
+  hop: 512
+  bands: 32
+shared:
+  channels: [8]
+frame_branch:
+  channels: [16, 16]
+  band_pooling: [2, 2]
+  time_pooling: [1, 1]
+gru_units: 24
+gru_layers: 1
+conv_dropout: 0
+head_dropout: 0.1
+norm_momentum: 0.1

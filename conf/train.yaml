@@ -1,0 +1,47 @@
+# The values here are Khandelwal and Das's stage 2 recipe. Each experiment is an overlay on them.
+defaults:
+  - common
+  - _self_
+  - dataset: desed
+  - model: fdy_crnn
+  - optional grouping: ${dataset}
+  - weighting: convex
+  - augment: stage2
+  - trainer: default
+  - experiment: demo
+
+experiment: ${hydra:runtime.choices.experiment}
+seed: 1
+alpha: 0.8
+tasks: [events, acc] # the first is the main task
+
+quotas: # clips of each label kind in every batch
+  strong: 12
+  weak: 12
+  unlabelled: 24
+
+loss: # asymmetric focal loss; 0 and 0 is cross-entropy
+  gamma: 0.625
+  zeta: 1
+
+optimizer: # Adam
+  lr: 1.0e-3
+  ramp_epochs: 50
+
+teacher: # null trains without one
+  decay: 0.999
+  consistency: 2
+
+post_processing:
+  median_frames: 7
+  search_up_to: 51 # null keeps median_frames for every class
+  silence_absent: true
+  threshold: 0.5
+
+run_dir: runs/${experiment}_${now:%Y-%m-%d_%H-%M-%S}
+sweep_dir: sweeps/${now:%Y-%m-%d_%H-%M-%S}
+
+hydra:
+  sweep:
+    dir: ${sweep_dir}
+    subdir: ${hydra.job.num}_${hydra.runtime.choices.experiment}_alpha${alpha}_seed${seed}

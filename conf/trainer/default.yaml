@@ -1,0 +1,9 @@
+accelerator: auto # a CUDA device if there is one
+devices: 1
+precision: auto # bf16-mixed where the hardware has bfloat16, otherwise 32-true
+max_epochs: 200
+max_steps: null
+max_time: null # DD:HH:MM:SS
+check_val_every_n_epoch: 1
+log_every_n_steps: 10
+enable_progress_bar: true

@@ -1,0 +1,41 @@
+"""Decoding audio files to mono waveforms."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import soxr
+
+from mtl_sed.errors import UserError
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[soundfile.SoundFile]:
+    try:
+        with soundfile.SoundFile(path) as file:
+            if file.frames == 0:
+                raise UserError(f"{path} holds no audio")
+            yield file
+    except soundfile.LibsndfileError as error:
+        raise UserError(f"{path} cannot be read as audio: {error.error_string}") from None
+
+
+def audio_seconds(path: Path) -> float:
+    with _opened(path) as file:
+        return file.frames / file.samplerate
+
+
+def read_mono(path: Path, sample_rate: int, start: float = 0.0, seconds: float | None = None) -> np.ndarray:
+    """The mean of the channels from `start` on, resampled, in float32."""
+    with _opened(path) as file:
+        rate = file.samplerate
+        file.seek(round(start * rate))
+        channels = file.read(-1 if seconds is None else round(seconds * rate), dtype="float32", always_2d=True)
+    if not np.isfinite(channels).all():
+        raise UserError(f"{path} holds samples that are NaN or infinite")
+    count = channels.shape[1]
+    # NumPy's mean over a short last axis is several times slower than this.
+    mono = sum(channels.T[1:], channels[:, 0]) / np.float32(count)
+    return mono if rate == sample_rate else soxr.resample(mono, rate, sample_rate)

@@ -1,0 +1,64 @@
+"""The `mtl-sed` command. Each subcommand imports only what it needs."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+from mtl_sed.errors import exit_on_user_error
+
+HYDRA_COMMANDS = {
+    "train": "train, tune and score a model; takes Hydra overrides such as experiment=fdy_mtl alpha=0.8",
+    "evaluate": "score a run again; takes run=RUN",
+}
+
+
+def main() -> None:
+    command = sys.argv[1] if len(sys.argv) > 1 else None
+    if command in HYDRA_COMMANDS:
+        from mtl_sed.workflows.hydra_apps import evaluate_app, train_app
+
+        del sys.argv[1]  # Hydra parses the rest itself
+        return train_app() if command == "train" else evaluate_app()
+    arguments = _parser().parse_args()
+    with exit_on_user_error():
+        arguments.action(arguments)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="mtl-sed", description="Multi-task sound event detection.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in HYDRA_COMMANDS.items():
+        commands.add_parser(name, help=summary)
+
+    score = commands.add_parser("score", help="score any system's detections or frame scores")
+    score.set_defaults(action=_score)
+    score.add_argument("--reference", type=Path, required=True, help="table of filename, onset, offset, event_label")
+    score.add_argument("--durations", type=Path, help="table of filename, duration; PSDS needs it")
+    output = score.add_mutually_exclusive_group(required=True)
+    output.add_argument("--detections", type=Path, help="a table of events, or a folder with one for each threshold")
+    output.add_argument("--scores", type=Path, help="a folder with a table of frame scores for each clip")
+    score.add_argument("--threshold", type=_fraction, default=0.5, help="for the F1 scores of --scores (default: 0.5)")
+    score.add_argument(
+        "--extra-classes", nargs="+", default=[], metavar="CLASS", help="detected classes that the reference lacks"
+    )
+    score.add_argument("--json", action="store_true", help="print one JSON object in place of the tables")
+    return parser
+
+
+def _fraction(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text} is not between 0 and 1")
+    return float(text)
+
+
+def _score(arguments: argparse.Namespace) -> None:
+    from mtl_sed.workflows.console import format_scores, show_messages
+    from mtl_sed.workflows.score import score_detections, score_frames
+
+    show_messages()
+    if arguments.scores:
+        card = score_frames(arguments.reference, arguments.durations, arguments.scores, arguments.threshold)
+    else:
+        card = score_detections(arguments.reference, arguments.durations, arguments.detections, arguments.extra_classes)
+    print(json.dumps(card.metrics, indent=2) if arguments.json else format_scores(card, card.metrics))

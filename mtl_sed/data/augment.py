@@ -1,0 +1,138 @@
+"""Augmentations of a whole batch, on its device. Mels are linear magnitudes, and labels move with them."""
+
+from typing import Self
+
+import torch
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from torch import Tensor
+
+from mtl_sed.batch import Batch, Targets
+from mtl_sed.labels import LABEL_KINDS
+from mtl_sed.settings import Probability, Settings
+
+
+class Shift(Settings):
+    """Rotate each clip in time by a whole number of output frames, so that its labels stay exact."""
+
+    deviation: NonNegativeFloat  # input frames
+
+    def __call__(self, batch: Batch, stride: int) -> Batch:
+        clips, frames = batch.audible.shape
+        device = batch.mels.device
+        shifts = (torch.randn(clips, 1, device=device) * self.deviation / stride).round().long()
+        origins = (torch.arange(frames, device=device) - shifts) % frames
+        input_origins = (origins[..., None] * stride + torch.arange(stride, device=device)).flatten(1)
+        mels = batch.mels.clone()  # the input frames that pooling discards stay where they are
+        mels[..., : frames * stride] = batch.mels.take_along_dim(input_origins[:, None], 2)
+        targets = {
+            task: labels._replace(frames=labels.frames.take_along_dim(origins[..., None], 1))
+            for task, labels in batch.targets.items()
+        }
+        return Batch(mels, batch.audible.gather(1, origins), batch.kinds, targets)
+
+
+class Mixup(Settings):
+    """Blend each labelled clip with one of its own kind, by a weight drawn once for the kind."""
+
+    probability: Probability
+    beta: PositiveFloat
+
+    def __call__(self, batch: Batch, stride: int) -> Batch:
+        kinds, device = batch.kinds, batch.kinds.device
+        beta = torch.full([len(LABEL_KINDS)], self.beta, device=device)
+        mixed = (torch.rand((), device=device) < self.probability) & (kinds != LABEL_KINDS.index("unlabelled"))
+        weights = torch.distributions.Beta(beta, beta, validate_args=False).sample()[kinds]
+        own = torch.arange(len(kinds), device=device)
+        partners = own.scatter(
+            0, kinds.argsort(stable=True), (kinds + torch.rand(len(kinds), device=device) / 2).argsort()
+        )
+        partners = partners.where(mixed, own)
+
+        def blend(values: Tensor) -> Tensor:
+            return values[partners].lerp_(values, weights.view(-1, *[1] * (values.ndim - 1)))
+
+        def both(known: Tensor) -> Tensor:
+            return known & known[partners]
+
+        targets = {
+            task: Targets(blend(labels.frames), both(labels.frames_known), blend(labels.clip), both(labels.clip_known))
+            for task, labels in batch.targets.items()
+        }
+        return Batch(blend(batch.mels), batch.audible | batch.audible[partners], kinds, targets)
+
+
+class TimeMask(Settings):
+    """Silence one stretch of each strongly labelled clip, and clear its labels there."""
+
+    frames: tuple[NonNegativeInt, NonNegativeInt]  # the fewest and the most output frames
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.frames[0] > self.frames[1]:
+            raise ValueError("frames must be [fewest, most]")
+        return self
+
+    def __call__(self, batch: Batch, stride: int) -> Batch:
+        clips, frames = batch.audible.shape
+        device = batch.mels.device
+        widths = torch.randint(self.frames[0], self.frames[1] + 1, (clips, 1), device=device).clamp(max=frames)
+        firsts = (torch.rand(clips, 1, device=device) * (frames - widths + 1)).long()
+        is_strong = batch.kinds[:, None] == LABEL_KINDS.index("strong")
+
+        def masked(frame: Tensor) -> Tensor:
+            return is_strong & (frame >= firsts) & (frame < firsts + widths)
+
+        inputs = masked(torch.arange(batch.mels.shape[-1], device=device) // stride)
+        outputs = masked(torch.arange(frames, device=device))
+        targets = {
+            task: labels._replace(frames=labels.frames.masked_fill(outputs[..., None], 0))
+            for task, labels in batch.targets.items()
+        }
+        return batch._replace(mels=batch.mels.masked_fill(inputs[:, None], 0), targets=targets)
+
+
+class FilterAugment(Settings):
+    """Step FilterAugment (Nam et al., 2022): cut each clip's spectrum into bands, and give each a random gain."""
+
+    db: tuple[float, float]
+    bands: tuple[PositiveInt, PositiveInt]  # the fewest and the most
+    narrowest: PositiveInt  # mel bins
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.bands[0] > self.bands[1]:
+            raise ValueError("bands must be [fewest, most]")
+        return self
+
+    def __call__(self, mels: Tensor) -> Tensor:
+        """(clips, bins, frames)."""
+        clips, bins, _ = mels.shape
+        most, device = self.bands[1], mels.device
+        counts = torch.randint(self.bands[0], most + 1, (clips, 1), device=device)
+        counts = counts.clamp(max=max(1, bins // self.narrowest))
+        # Share out the bins that are left once every band has its minimum. Unused edges lie past the top.
+        edge_numbers = torch.arange(1, most, device=device)
+        spare = (torch.rand(clips, most - 1, device=device) * (bins - counts * self.narrowest + 1)).long()
+        edges = spare.where(edge_numbers < counts, bins).sort().values + edge_numbers * self.narrowest
+        band_of_bin = (torch.arange(bins, device=device)[:, None] >= edges[:, None]).sum(-1)
+        db = self.db[0] + (self.db[1] - self.db[0]) * torch.rand(clips, most, device=device)
+        return mels * (10 ** (db / 20)).gather(1, band_of_bin)[..., None]
+
+
+class Augmentation(Settings):
+    shift: Shift | None = None
+    mixup: Mixup | None = None
+    time_mask: TimeMask | None = None
+    filter: FilterAugment | None = None
+
+    def __call__(self, batch: Batch, stride: int) -> Batch:
+        """The steps that change labels, which student and teacher share. `stride`: input frames per output frame."""
+        batch = batch._replace(mels=batch.mels.float())
+        for step in (self.shift, self.mixup, self.time_mask):
+            if step is not None:
+                batch = step(batch, stride)
+        return batch
+
+    def view(self, mels: Tensor) -> Tensor:
+        """The steps that leave labels alone, drawn anew for each network."""
+        return mels if self.filter is None else self.filter(mels)

@@ -1,0 +1,47 @@
+"""Batches with a fixed quota of each label kind."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+
+import numpy as np
+from torch.utils.data import Sampler
+
+from mtl_sed.labels import LABEL_KINDS, LabelKind
+
+
+class QuotaSampler(Sampler[list[int]]):
+    """Each kind's clips are dealt in one shuffled pass after another, across epochs.
+
+    A batch depends only on the seed and its step, so there is no state to save. An epoch is one pass over the
+    kind that runs out first.
+    """
+
+    def __init__(self, pools: Mapping[LabelKind, np.ndarray], quotas: Mapping[LabelKind, int], seed: int) -> None:
+        self.pools = pools
+        self.quotas = {kind: quotas[kind] for kind in LABEL_KINDS if quotas.get(kind) and len(pools.get(kind, ()))}
+        self.seed = seed
+        self.epoch = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __len__(self) -> int:
+        return max(1, min(len(self.pools[kind]) // quota for kind, quota in self.quotas.items()))
+
+    def __iter__(self) -> Iterator[list[int]]:
+        for step in range(self.epoch * len(self), (self.epoch + 1) * len(self)):
+            yield [
+                self._clip(kind, position)
+                for kind, quota in self.quotas.items()
+                for position in range(step * quota, (step + 1) * quota)
+            ]
+
+    def _clip(self, kind: LabelKind, position: int) -> int:
+        pool = self.pools[kind]
+        lap, offset = divmod(position, len(pool))
+        return int(pool[_order(len(pool), (self.seed, LABEL_KINDS.index(kind), lap))[offset]])
+
+
+@lru_cache(maxsize=16)
+def _order(size: int, entropy: tuple[int, ...]) -> np.ndarray:
+    return np.random.default_rng(entropy).permutation(size)

@@ -1,0 +1,90 @@
+"""A trained model: the network without its auxiliary branches, and all else that inference needs."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from mtl_sed.batch import Batch
+from mtl_sed.errors import UserError, require_format
+from mtl_sed.files import read_json, replacing, write_json
+from mtl_sed.nn.network import Network, NetworkSettings
+from mtl_sed.scoring.postprocessing import PostProcessing
+from mtl_sed.scoring.predictions import ClipOutput, Predictions
+from mtl_sed.settings import Settings
+from mtl_sed.tasks import TaskName
+
+FORMAT_VERSION = 1
+DESCRIPTION_FILE = "detector.json"
+WEIGHTS_FILE = "weights.safetensors"
+
+
+class _Description(Settings):
+    format_version: int
+    network: NetworkSettings
+    classes: dict[TaskName, tuple[str, ...]]
+    post_processing: PostProcessing
+
+
+@torch.no_grad()
+def score_events(network: Network, mels: Tensor, audible: Tensor) -> list[ClipOutput]:
+    """Each clip's probabilities, with its padding cut off."""
+    device = network.scaling.mean.device
+    logits = network(mels.to(device), audible.to(device), ["events"])["events"]
+    frames, tags = (tensor.sigmoid().cpu().numpy() for tensor in logits)
+    return [ClipOutput(frames[clip, :length], tags[clip]) for clip, length in enumerate(audible.sum(1).tolist())]
+
+
+@dataclass(frozen=True)
+class Detector:
+    network: Network
+    post_processing: PostProcessing
+
+    def __post_init__(self) -> None:
+        self.network.eval()
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.network.classes["events"]
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(parameter.numel() for parameter in self.network.parameters())
+
+    def predict(self, batches: Iterable[Batch], durations: Mapping[str, float]) -> Predictions:
+        """`durations` names the clips, in the order in which the batches hold them."""
+        outputs = [output for batch in batches for output in score_events(self.network, batch.mels, batch.audible)]
+        return Predictions.of(outputs, durations, self.classes, self.network.settings.frame_seconds)
+
+    def save(self, folder: Path) -> None:
+        weights = {name: tensor.cpu().contiguous() for name, tensor in self.network.state_dict().items()}
+        with replacing(folder / WEIGHTS_FILE) as draft:
+            draft.write_bytes(safetensors.torch.save(weights))
+        description = _Description(
+            format_version=FORMAT_VERSION,
+            network=self.network.settings,
+            classes=self.network.classes,
+            post_processing=self.post_processing,
+        )
+        write_json(folder / DESCRIPTION_FILE, description.model_dump(mode="json"))
+
+    @classmethod
+    def load(cls, path: str | Path, device: str | torch.device = "cpu") -> "Detector":
+        """From a run folder or its `model/`. Both files are plain data: nothing in them is run."""
+        folders = [folder for folder in (Path(path), Path(path, "model")) if (folder / DESCRIPTION_FILE).is_file()]
+        if not folders:
+            raise UserError(f"{path} holds no trained model: there is no model/{DESCRIPTION_FILE}")
+        description_path, weights_path = folders[0] / DESCRIPTION_FILE, folders[0] / WEIGHTS_FILE
+        stored = read_json(description_path)
+        require_format(stored.get("format_version"), FORMAT_VERSION, description_path)
+        description = _Description.parse(stored, description_path)
+        network = Network(description.network, description.classes)
+        try:
+            network.load_state_dict(safetensors.torch.load_file(weights_path))
+        except (safetensors.SafetensorError, RuntimeError) as error:
+            raise UserError(f"{weights_path} is damaged, or belongs to another model: {error}") from None
+        return cls(network.to(device), description.post_processing)

@@ -1,0 +1,48 @@
+"""What is known about a piece of audio."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple, get_args
+
+AUDIO_SUFFIXES = {"wav", "flac", "ogg", "opus", "mp3"}
+
+LabelKind = Literal["strong", "weak", "unlabelled"]
+LABEL_KINDS: tuple[LabelKind, ...] = get_args(LabelKind)
+
+
+class Event(NamedTuple):
+    label: str
+    onset: float
+    offset: float
+
+
+@dataclass(frozen=True)
+class Clip:
+    """A span of an audio file and its labels. `None` is unknown, which is not the same as empty."""
+
+    name: str
+    audio: Path
+    recording: str  # clips of one recording are never on both sides of a split
+    start: float = 0.0
+    end: float | None = None  # None: the end of the file
+    events: tuple[Event, ...] | None = None  # timed from `start`
+    tags: frozenset[str] | None = None
+    scene: str | None = None
+
+
+def clip_name(filename: str) -> str:
+    """The name that tables, audio files and score files have in common."""
+    stem, _, suffix = filename.rpartition(".")
+    return stem if stem and suffix.lower() in AUDIO_SUFFIXES else filename
+
+
+def merge_overlaps(events: Iterable[Event]) -> tuple[Event, ...]:
+    """Join overlapping events of one class and drop those of no length, as PSDS requires."""
+    merged: list[Event] = []
+    for event in sorted(event for event in events if event.offset > event.onset):
+        if merged and merged[-1].label == event.label and event.onset < merged[-1].offset:
+            merged[-1] = merged[-1]._replace(offset=max(merged[-1].offset, event.offset))
+        else:
+            merged.append(event)
+    return tuple(merged)

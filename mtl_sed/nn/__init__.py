@@ -1,0 +1,1 @@
+"""Networks and their layers. Feature maps are laid out (clips, bands, frames, channels)."""

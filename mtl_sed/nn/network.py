@@ -1,0 +1,120 @@
+"""The multi-task network: scaling, shared blocks, and one branch for each task."""
+
+import copy
+from collections.abc import Collection, Mapping
+from typing import Annotated, Literal, Self
+
+import torch
+from pydantic import Field, PositiveInt, model_validator
+from torch import Tensor, nn
+
+from mtl_sed.batch import Logits
+from mtl_sed.features import FeatureSettings, decibels
+from mtl_sed.nn.blocks import StackSettings, build_stack
+from mtl_sed.nn.heads import ClipHead, FrameHead
+from mtl_sed.nn.precision import without_autocast
+from mtl_sed.settings import Probability, Settings
+from mtl_sed.tasks import has_frames
+
+Dropout = Annotated[float, Field(ge=0, lt=1)]
+
+
+class NetworkSettings(Settings):
+    features: FeatureSettings
+    scaling: Literal["training_set", "clip_range"]
+    shared: StackSettings
+    frame_branch: StackSettings
+    clip_branch: StackSettings
+    gru_units: PositiveInt
+    gru_layers: PositiveInt
+    conv_dropout: Dropout
+    head_dropout: Dropout
+    norm_momentum: Probability
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for branch in (self.frame_branch, self.clip_branch):
+            if self.bands_left(branch) == 0:
+                raise ValueError(f"band_pooling leaves nothing of features.bands={self.features.bands}")
+            if self.shared.time_stride * branch.time_stride > self.features.clip_frames:
+                raise ValueError(f"time_pooling leaves nothing of a clip's {self.features.clip_frames} frames")
+        return self
+
+    def bands_left(self, branch: StackSettings) -> int:
+        return self.features.bands // (self.shared.band_stride * branch.band_stride)
+
+    @property
+    def time_stride(self) -> int:
+        """Input frames to each output frame."""
+        return self.shared.time_stride * self.frame_branch.time_stride
+
+    @property
+    def frame_seconds(self) -> float:
+        return self.time_stride * self.features.hop_seconds
+
+    @property
+    def clip_frames(self) -> int:
+        return self.features.clip_frames // self.time_stride
+
+
+class Scaling(nn.Module):
+    """Decibels, standardised by the training set or stretched to [-1, 1]. A clip never sees its batch."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, settings: NetworkSettings) -> None:
+        super().__init__()
+        self.db_range = settings.features.db_range
+        self.by_clip = settings.scaling == "clip_range"
+        self.register_buffer("mean", torch.zeros(settings.features.bands))
+        self.register_buffer("deviation", torch.ones(settings.features.bands))
+
+    def forward(self, mels: Tensor) -> Tensor:
+        """(clips, bands, frames)."""
+        levels = decibels(mels, self.db_range).to(self.mean.dtype)
+        if self.by_clip:
+            lowest, highest = levels.amin((1, 2), keepdim=True), levels.amax((1, 2), keepdim=True)
+            return 2 * (levels - lowest) / (highest - lowest + 1e-8) - 1
+        return (levels - self.mean[:, None]) / self.deviation[:, None]
+
+
+class Branch(nn.Module):
+    def __init__(self, settings: NetworkSettings, task: str, classes: int) -> None:
+        super().__init__()
+        stack = settings.frame_branch if has_frames(task) else settings.clip_branch
+        self.blocks = build_stack(stack, settings.shared.channels[-1], settings.conv_dropout, settings.norm_momentum)
+        features = settings.bands_left(stack) * stack.channels[-1]
+        self.head: nn.Module
+        if has_frames(task):
+            self.head = FrameHead(features, settings.gru_units, settings.gru_layers, classes, settings.head_dropout)
+        else:
+            self.head = ClipHead(features, classes, settings.head_dropout)
+
+    def forward(self, maps: Tensor, audible: Tensor) -> Logits:
+        sequence = self.blocks(maps).transpose(1, 2).flatten(2)
+        with without_autocast(sequence):  # a recurrence compounds rounding errors
+            return self.head(sequence.to(next(self.head.parameters()).dtype), audible)
+
+
+class Network(nn.Module):
+    def __init__(self, settings: NetworkSettings, classes: Mapping[str, tuple[str, ...]]) -> None:
+        """`classes` has an entry for each task."""
+        super().__init__()
+        self.settings = settings
+        self.classes = dict(classes)
+        self.scaling = Scaling(settings)
+        self.shared = build_stack(settings.shared, 1, settings.conv_dropout, settings.norm_momentum)
+        self.branches = nn.ModuleDict({task: Branch(settings, task, len(names)) for task, names in classes.items()})
+
+    def forward(self, mels: Tensor, audible: Tensor, tasks: Collection[str] | None = None) -> dict[str, Logits]:
+        """Mel magnitudes (clips, bands, input frames), and which output frames are not padding (clips, frames)."""
+        maps = self.shared(self.scaling(mels)[..., None])
+        return {task: self.branches[task](maps, audible) for task in tasks or self.branches}
+
+    def keeping(self, tasks: Collection[str]) -> "Network":
+        """A copy with these tasks' branches alone."""
+        network = copy.deepcopy(self)
+        for task in set(self.classes) - set(tasks):
+            del network.branches[task], network.classes[task]
+        return network

@@ -1,0 +1,64 @@
+"""Figures, drawn without pyplot so that they need no display and share no state."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from mtl_sed.files import replacing
+from mtl_sed.labels import Event
+from mtl_sed.scoring.psds import MAX_FALSE_POSITIVES, Curve, overall_curve
+
+LITERAL_TEXT = matplotlib.rc_context({"text.parse_math": False})  # a $ in a label is not mathematics
+EVENT_COLOURS = {"reference": "#444444", "detected": "#e6550d"}
+
+
+def save(figure: Figure, path: Path) -> None:
+    with replacing(path) as draft:
+        figure.savefig(draft, dpi=110)
+
+
+@LITERAL_TEXT
+def psd_roc(curves: Mapping[str, Mapping[str, Curve]]) -> Figure:
+    """A panel for each scenario, with each class's curve and the one whose area is the PSDS."""
+    figure = Figure(figsize=(11, 4.2), layout="constrained")
+    for axes, (name, by_class) in zip(figure.subplots(1, len(curves), sharey=True), curves.items(), strict=True):
+        overall = overall_curve(by_class.values())
+        for label, curve in by_class.items():
+            _staircase(axes, curve, label=label, linewidth=1, alpha=0.7)
+        _staircase(axes, overall, label="mean less deviation", color="black", linewidth=2.5)
+        axes.set(title=f"{name}_exact = {overall.area:.3f}", xlabel="Effective false positives an hour")
+        axes.set(xlim=(0, MAX_FALSE_POSITIVES), ylim=(0, 1.02))
+        axes.grid(alpha=0.3)
+    figure.axes[0].set_ylabel("True-positive rate")
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right upper", frameon=False)
+    return figure
+
+
+def _staircase(axes: Axes, curve: Curve, **style: object) -> None:
+    axes.stairs(curve.true_positives, np.append(curve.false_positives, MAX_FALSE_POSITIVES), baseline=None, **style)
+
+
+@LITERAL_TEXT
+def clip_events(
+    title: str, levels: np.ndarray, seconds: float, reference: Sequence[Event], detected: Sequence[Event]
+) -> Figure:
+    """A spectrogram, (bands, frames) in decibels, above a lane for each class that occurs or is detected."""
+    labels = sorted({event.label for event in (*reference, *detected)})
+    lanes_height = 0.4 * max(len(labels), 2)
+    figure = Figure(figsize=(10, 3.6 + lanes_height), layout="constrained")
+    spectrogram, lanes = figure.subplots(2, sharex=True, height_ratios=[2.6, lanes_height])
+    spectrogram.imshow(levels, origin="lower", aspect="auto", cmap="magma", extent=(0, seconds, 0, len(levels)))
+    spectrogram.set(title=title, ylabel="Mel band")
+    for events, top, colour in zip((reference, detected), (-0.38, 0.02), EVENT_COLOURS.values(), strict=True):
+        for label, onset, offset in events:
+            lanes.broken_barh([(onset, offset - onset)], (labels.index(label) + top, 0.36), color=colour)
+    lanes.set(xlabel="Seconds", xlim=(0, seconds), ylim=(max(len(labels), 1) - 0.5, -0.5))
+    lanes.set_yticks(range(len(labels)), labels)
+    handles = [Patch(color=colour, label=name) for name, colour in EVENT_COLOURS.items()]
+    figure.legend(handles=handles, loc="outside lower right", ncols=2, frameon=False)
+    return figure

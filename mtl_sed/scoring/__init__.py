@@ -1,0 +1,1 @@
+"""From frame scores or detections to metrics. Nothing here needs PyTorch."""

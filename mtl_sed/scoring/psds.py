@@ -1,0 +1,53 @@
+"""The polyphonic sound detection score (Bilen et al., 2020): its scenarios and its curve."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+MAX_FALSE_POSITIVES = 100.0  # an hour
+INSTABILITY_WEIGHT = 1.0
+THRESHOLDS = tuple(percent / 100 for percent in range(1, 100, 2))
+
+
+class Scenario(NamedTuple):
+    dtc: float  # how much of a detection must lie on events of its class
+    gtc: float  # how much of an event such detections must cover
+    cttc: float  # how much of a false detection must lie on another class to be a cross-trigger
+    cross_trigger_weight: float
+
+
+SCENARIOS = {"psds1": Scenario(0.7, 0.7, 0.3, 0.0), "psds2": Scenario(0.1, 0.1, 0.3, 0.5)}
+
+
+class Curve(NamedTuple):
+    """A staircase that starts at 0 false positives: each height holds until the next step."""
+
+    false_positives: np.ndarray  # effective, an hour
+    true_positives: np.ndarray  # a share of the events
+
+    @property
+    def area(self) -> float:
+        widths = np.diff(self.false_positives, append=MAX_FALSE_POSITIVES)
+        return float(widths @ self.true_positives / MAX_FALSE_POSITIVES)
+
+    def at(self, false_positives: np.ndarray) -> np.ndarray:
+        return self.true_positives[np.searchsorted(self.false_positives, false_positives, side="right") - 1]
+
+
+def best_operating_points(false_positives: np.ndarray, true_positives: np.ndarray) -> Curve:
+    """The highest true-positive rate to be had within each false-positive rate."""
+    in_range = false_positives <= MAX_FALSE_POSITIVES
+    rates, hits = np.append(0, false_positives[in_range].clip(0)), np.append(0, true_positives[in_range])
+    order = rates.argsort(kind="stable")
+    best = np.maximum.accumulate(hits[order])
+    rises = np.diff(best, prepend=-1) > 0
+    return Curve(rates[order][rises], best[rises])
+
+
+def overall_curve(class_curves: Iterable[Curve]) -> Curve:
+    """The PSD-ROC: the classes' mean less their deviation."""
+    curves = list(class_curves)
+    steps = np.unique(np.concatenate([curve.false_positives for curve in curves]))
+    heights = np.stack([curve.at(steps) for curve in curves])
+    return Curve(steps, np.maximum(heights.mean(0) - INSTABILITY_WEIGHT * heights.std(0), 0))

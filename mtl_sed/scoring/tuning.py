@@ -1,0 +1,41 @@
+"""Choices that are made on validation clips."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mtl_sed.scoring.exact import ExactScorer, for_each_class
+from mtl_sed.scoring.postprocessing import FilterLength, MedianFilter, PostProcessing
+from mtl_sed.scoring.predictions import Predictions
+from mtl_sed.scoring.reference import Reference
+from mtl_sed.settings import Probability, Settings
+
+
+class TuningSettings(Settings):
+    median_frames: FilterLength  # while epochs are compared, and for any class that is not searched
+    search_up_to: FilterLength | None
+    silence_absent: bool
+    threshold: Probability
+
+    def untuned(self, classes: Sequence[str]) -> PostProcessing:
+        lengths = dict.fromkeys(classes, self.median_frames)
+        return PostProcessing(median_frames=lengths, silence_absent=self.silence_absent, threshold=self.threshold)
+
+    def tuned(self, predictions: Predictions, reference: Reference) -> PostProcessing:
+        """Give each class the filter with the largest sum of its areas in the two scenarios."""
+        frames = predictions.frames
+        untuned = self.untuned(frames.classes)
+        if self.search_up_to is None:
+            return untuned
+        # Ties go to the length that is closest to the usual one.
+        lengths = sorted(range(1, self.search_up_to + 1, 2), key=lambda length: abs(length - self.median_frames))
+        scorer, smooth = ExactScorer(frames, reference), MedianFilter(frames, self.search_up_to)
+        rows = dict(zip(frames.classes, untuned.silenced(predictions), strict=True))
+
+        def best_length(label: str) -> int:
+            curves = (scorer.curves(label, smooth(rows[label], length)) for length in lengths)
+            areas = [sum(curve.area for curve in by_scenario.values()) for by_scenario in curves]
+            return lengths[np.round(areas, 9).argmax()]
+
+        found = for_each_class(best_length, reference.classes)
+        return untuned.model_copy(update={"median_frames": untuned.median_frames | found})

@@ -1,0 +1,66 @@
+"""`mtl-sed evaluate`: score a run again, from its saved frame scores or on a dataset's audio."""
+
+import logging
+from typing import Any
+
+import torch
+
+from mtl_sed.data.clip_set import ClipSet
+from mtl_sed.data.corpus import Source
+from mtl_sed.detector import Detector
+from mtl_sed.errors import UserError, some
+from mtl_sed.files import require_unused
+from mtl_sed.scoring.score_files import write_score_files
+from mtl_sed.settings import AbsolutePath, Settings
+from mtl_sed.workflows.assemble import frame_grid
+from mtl_sed.workflows.config import DatasetConfig
+from mtl_sed.workflows.console import format_scores
+from mtl_sed.workflows.results import Results, listed_events, predict, reference_of
+from mtl_sed.workflows.run_folder import RunFolder, ScoredSplit
+
+log = logging.getLogger(__name__)
+
+
+class EvaluationConfig(Settings):
+    run: AbsolutePath
+    dataset: dict[str, Any]
+    out: AbsolutePath | None
+    export_scores: AbsolutePath | None
+    cache_dir: AbsolutePath
+
+
+def evaluate(config: EvaluationConfig) -> dict[str, float]:
+    run = RunFolder(config.run)
+    record = run.read_record()
+    for folder in filter(None, (config.out, config.export_scores)):
+        require_unused(folder)
+    changes = {key: value for key, value in config.dataset.items() if value is not None}
+    from_audio = changes or not run.test.exists()
+    detector = Detector.load(run.path, "cuda" if from_audio and torch.cuda.is_available() else "cpu")
+    clips = None
+    if from_audio:
+        source = _test_source(
+            run.read_config()["dataset"] | changes, config, set(record["data"]["training_recordings"])
+        )
+        model = detector.network.settings
+        clips = ClipSet([source], [], model.features, frame_grid(model), config.cache_dir)
+        predictions, reference = predict(detector, clips), reference_of(source, clips)
+        if config.out:
+            ScoredSplit(config.out / "test").save(predictions, listed_events(source), clips.durations())
+    else:
+        predictions, reference = run.test.load()
+    if config.export_scores:
+        write_score_files(detector.post_processing(predictions), config.export_scores)
+        log.info("Frame scores: %s", config.export_scores)
+    results = Results.of(detector, predictions, reference)
+    if config.out:
+        results.save(config.out, clips)
+    print(format_scores(results.card, results.metrics))
+    return results.metrics
+
+
+def _test_source(dataset: dict[str, Any], config: EvaluationConfig, trained_on: set[str]) -> Source:
+    source = DatasetConfig.parse({"dataset": dataset}).dataset.read(config.cache_dir).test
+    if seen := [clip.name for clip in source.clips if clip.recording in trained_on]:
+        raise UserError(f"this run was trained on recordings that are in the test set {source.name}: {some(seen)}")
+    return source

@@ -1,0 +1,116 @@
+"""A run's folder: where each file lives, and who may write to it."""
+
+import platform
+import subprocess
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from mtl_sed.annotations import read_durations, read_events, write_durations, write_events
+from mtl_sed.errors import UserError, require_format, some
+from mtl_sed.files import read_json, replacing, write_json
+from mtl_sed.labels import Event
+from mtl_sed.scoring.predictions import Predictions
+from mtl_sed.scoring.reference import Reference
+
+FORMAT_VERSION = 1
+LIBRARIES = ("mtl-sed", "torch", "torchaudio", "pytorch-lightning", "numpy", "pandas", "soxr", "psds_eval", "sed_eval")
+
+
+@dataclass(frozen=True)
+class ScoredSplit:
+    """A split's frame scores with its labels, so that scoring it again needs no dataset."""
+
+    folder: Path
+
+    def exists(self) -> bool:
+        return (self.folder / "scores.npz").is_file()
+
+    def save(
+        self, predictions: Predictions, listed: Mapping[str, tuple[Event, ...]], durations: Mapping[str, float]
+    ) -> None:
+        write_events(self.folder / "reference.tsv", listed)
+        write_durations(self.folder / "durations.tsv", durations)
+        predictions.save(self.folder / "scores.npz")
+
+    def load(self) -> tuple[Predictions, Reference]:
+        predictions = Predictions.load(self.folder / "scores.npz")
+        listed = read_events(self.folder / "reference.tsv", predictions.frames.classes)
+        durations = read_durations(self.folder / "durations.tsv")
+        if lost := [clip for clip in predictions.frames.clips if clip not in listed or clip not in durations]:
+            raise UserError(f"the tables in {self.folder} lack the scored clips {some(lost)}")
+        return predictions, Reference.of(listed, predictions.frames.clips, durations)
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.yaml"
+        self.record = path / "run.json"
+        self.checkpoint = path / "checkpoints" / "last.ckpt"
+        self.model = path / "model"
+        self.validation = ScoredSplit(path / "validation")
+        self.test = ScoredSplit(path / "test")
+        self.metrics = path / "metrics.json"
+
+    def require_unfinished(self) -> None:
+        if self.metrics.exists():
+            raise UserError(f"run_dir={self.path} holds a finished run, which is never overwritten; name another")
+        if self.path.exists() and not self.record.exists() and (others := list(self.path.glob("[!.]*"))):
+            raise UserError(f"run_dir={self.path} holds other files ({some(p.name for p in others)}); name another")
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the folder against other processes."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise UserError(f"run_dir={self.path} is in use by another process") from None
+        with held:
+            self.require_unfinished()
+            yield
+
+    def begin(self, config: dict[str, Any], data: dict[str, Any]) -> None:
+        record = {"format_version": FORMAT_VERSION, "commit": _commit(), "versions": _versions(), "data": data}
+        write_json(self.record, record)
+        with replacing(self.config) as draft:
+            draft.write_text(yaml.safe_dump(config, sort_keys=False, default_flow_style=None))
+
+    def read_record(self) -> dict[str, Any]:
+        if not self.record.is_file():
+            raise UserError(f"{self.path} is not a run folder: it has no {self.record.name}")
+        record = read_json(self.record)
+        require_format(record.get("format_version"), FORMAT_VERSION, self.record)
+        return record
+
+    def read_config(self) -> dict[str, Any]:
+        """As plain data: a folder from someone else resolves no interpolation."""
+        try:
+            return yaml.safe_load(self.config.read_bytes())
+        except yaml.YAMLError as error:
+            raise UserError(f"{self.config} is damaged: {error}") from None
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
+
+
+def _commit() -> str | None:
+    """Of this package's checkout, if it runs from one."""
+    checkout = Path(__file__).parents[2]
+    command = ["git", f"--git-dir={checkout / '.git'}", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        return subprocess.run(command, cwd=checkout, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        return None

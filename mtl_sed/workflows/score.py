@@ -1,0 +1,91 @@
+"""`mtl-sed score`: any system's detections or frame scores against a reference."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from mtl_sed.annotations import read_durations, read_events
+from mtl_sed.errors import UserError, some
+from mtl_sed.labels import clip_name
+from mtl_sed.scoring.reference import Reference
+from mtl_sed.scoring.score_files import read_score_files, tables_in
+from mtl_sed.scoring.scorecard import Scorecard
+from mtl_sed.tables import fold
+
+log = logging.getLogger(__name__)
+Value = TypeVar("Value")
+
+
+def score_detections(reference_path: Path, durations_path: Path | None, path: Path, extra: Sequence[str]) -> Scorecard:
+    """A file is one operating point, and gives the F1 scores. A folder is one for each threshold, and gives PSDS."""
+    listed = _by_clip(read_events(reference_path), reference_path)
+    durations = _durations(reference_path, durations_path, listed) if path.is_dir() else {}
+    if durations is None:
+        raise UserError("PSDS counts false positives an hour, so it needs --durations")
+    card = Scorecard(Reference.of(listed, listed, durations))
+    points = []
+    for file in tables_in(path) if path.is_dir() else [path]:
+        points.append(_by_clip(read_events(file, [*extra, *card.reference.classes]), file))
+        _require_listed(points[-1], listed, file)
+    if path.is_dir():
+        card.add_psds(points)
+    else:
+        card.add_f1_scores(points[0])
+    return card
+
+
+def score_frames(reference_path: Path, durations_path: Path | None, folder: Path, threshold: float) -> Scorecard:
+    listed, scores = _by_clip(read_events(reference_path), reference_path), read_score_files(folder)
+    _require_listed(scores.clips, listed, folder)
+    if unscored := sorted(set(listed) - set(scores.clips)):
+        log.warning("Left out of the reference, since they have no score file: %s", some(unscored))
+    durations = _durations(reference_path, durations_path, scores.clips)
+    if durations is None:
+        log.warning("Without --durations, each clip is taken to end with its last frame.")
+        durations = dict(zip(scores.clips, scores.offsets[scores.bounds[1:] - 1].tolist(), strict=True))
+    card = Scorecard(Reference.of(listed, scores.clips, durations))
+
+    spellings = {fold(label): label for label in card.reference.classes}
+    scores = replace(scores, classes=tuple(spellings.get(fold(label), label) for label in scores.classes))
+    if lacking := [label for label in card.reference.classes if label not in scores.classes]:
+        raise UserError(f"the files in {folder} have no column for {some(lacking)}, which {reference_path} has")
+    if absent := [label for label in scores.classes if label not in card.reference.classes]:
+        log.warning("The scored clips have no %s, so the means over classes leave that out.", some(absent))
+    if scores.values.min() >= 0 and scores.values.max() <= 1:
+        card.add_thresholded(scores, threshold)
+    else:
+        log.warning("Some scores lie outside [0, 1], where fixed thresholds mean nothing: giving the exact PSDS alone.")
+    card.add_exact_psds(scores)
+    return card
+
+
+def _by_clip(by_filename: Mapping[str, Value], path: Path) -> dict[str, Value]:
+    by_clip = {}
+    for filename, value in by_filename.items():
+        if (name := clip_name(filename.replace("\\", "/").rpartition("/")[2])) in by_clip:
+            raise UserError(f"{path} has two file names for the clip {name}, one of them {filename}")
+        by_clip[name] = value
+    return by_clip
+
+
+def _require_listed(clips: Iterable[str], listed: Mapping[str, object], path: Path) -> None:
+    if unknown := [clip for clip in clips if clip not in listed]:
+        raise UserError(
+            f"{path} has clips that the reference lacks: {some(unknown)}. "
+            "In the reference, a clip with no events is a row with its filename alone"
+        )
+
+
+def _durations(reference_path: Path, path: Path | None, clips: Iterable[str]) -> dict[str, float] | None:
+    """From the table given, or the one that DESED keeps beside the reference."""
+    if path is None:
+        beside = (reference_path.with_name(name) for name in (f"{reference_path.stem}_durations.tsv", "durations.tsv"))
+        if (path := next(filter(Path.is_file, beside), None)) is None:
+            return None
+        log.info("Durations: %s", path)
+    durations = _by_clip(read_durations(path), path)
+    if lacking := [clip for clip in clips if clip not in durations]:
+        raise UserError(f"{path} has no duration for {some(lacking)}")
+    return durations

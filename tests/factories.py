@@ -1,0 +1,94 @@
+"""Small inputs for tests."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+from hydra import compose, initialize_config_dir
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import OmegaConf
+
+from mtl_sed.batch import Batch, Targets
+from mtl_sed.data.desed import CLASSES, PARTS
+from mtl_sed.nn.network import Network
+from mtl_sed.tables import write_table
+from mtl_sed.workflows.config import RunConfig
+from mtl_sed.workflows.hydra_apps import CONFIG_DIR, resolved
+
+PROJECT = Path(__file__).parents[1]
+DESED_DATA = PROJECT.parent / "shared" / "data" / "desed"
+needs_desed_tables = pytest.mark.skipif(not DESED_DATA.is_dir(), reason="DESED's tables are not beside the checkout")
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+
+TINY_CORPUS = [
+    "dataset.strong_clips=8",
+    "dataset.weak_clips=4",
+    "dataset.unlabelled_clips=4",
+    "dataset.validation_clips=6",
+    "dataset.test_clips=6",
+]
+TINY_BATCH = ["quotas.strong=2", "quotas.weak=1", "quotas.unlabelled=1", "trainer.enable_progress_bar=false"]
+
+
+def make_config(*overrides):
+    with initialize_config_dir(CONFIG_DIR, version_base="1.3"):
+        config = compose("train", [str(override) for override in overrides], return_hydra_config=True)
+    HydraConfig.instance().set_config(config)
+    return RunConfig.parse(resolved(OmegaConf.masked_copy(config, [key for key in config if key != "hydra"])))
+
+
+def make_network(*overrides, seed=0):
+    """The paper's two-branch network, unless overridden."""
+    torch.manual_seed(seed)
+    settings = make_config("experiment=fdy_mtl", "dataset=synthetic", *overrides).model
+    return Network(settings, {"events": CLASSES, "acc": tuple("ABCD")})
+
+
+def make_batch(kinds, frames=156, bands=128, seed=0):
+    """Random mels and labels. Kinds are 0 for strong, 1 for weak and 2 for unlabelled."""
+    torch.manual_seed(seed)
+    kinds = torch.tensor(kinds)
+    targets = {
+        task: Targets(
+            (torch.rand(len(kinds), frames, classes) < 0.3).float() * (kinds == 0)[:, None, None],
+            kinds == 0,
+            (torch.rand(len(kinds), classes) < 0.3).float() * (kinds == 1)[:, None],
+            kinds == 1,
+        )
+        for task, classes in {"events": 10, "acc": 4}.items()
+    }
+    mels = (torch.randn(len(kinds), bands, 4 * frames + 2) + torch.randn(len(kinds), bands, 1)).exp()
+    return Batch(mels, torch.ones(len(kinds), frames, dtype=torch.bool), kinds, targets)
+
+
+def write_noise(path, seconds=1.0, rate=16000, channels=1, seed=0):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path, np.random.default_rng(seed).uniform(-0.3, 0.3, (round(seconds * rate), channels)), rate)
+    return path
+
+
+def write_desed_part(root, name, filenames, seconds=1.0):
+    """A table and its audio. Clip i holds class i, from 0.2 s to 0.8 s."""
+    part = PARTS[name]
+    labelled = [(file, CLASSES[index % len(CLASSES)]) for index, file in enumerate(filenames)]
+    header, rows = {
+        "strong": (["filename", "onset", "offset", "event_label"], [(f, 0.2, 0.8, label) for f, label in labelled]),
+        "weak": (["filename", "event_labels"], labelled),
+        "unlabelled": (["filename"], [(file,) for file in filenames]),
+    }[part.kind]
+    write_table(root / "metadata" / part.table, header, rows)
+    for index, file in enumerate(filenames):
+        write_noise(root / "audio" / part.folder / file, seconds, seed=index)
+
+
+def youtube_names(prefix, count):
+    return [f"Y{prefix}{index:0{11 - len(prefix)}}_0.000_10.000.wav" for index in range(count)]
+
+
+def write_desed(root):
+    for name, part in PARTS.items():
+        names = youtube_names(name[:6], 10) if part.recorded else [f"{index}.wav" for index in range(10)]
+        write_desed_part(root, name, names)
+    return root
