@@ -20,9 +20,10 @@ quotas: # clips of each label kind in every batch
   weak: 12
   unlabelled: 24
 
-loss: # asymmetric focal loss; 0 and 0 is cross-entropy
-  gamma: 0.625
+loss:
+  gamma: 0.625 # asymmetric focal loss; with both 0 it is cross-entropy
   zeta: 1
+  weak_weight: 1
 
 optimizer: # Adam
   lr: 1.0e-3

@@ -40,13 +40,13 @@ class Weighting(Settings):
         return {main: self.alpha if self.name == "convex" else 1.0, **weights}
 
 
-class FocalLoss(Settings):
-    """-(1-p)^gamma y log p - p^zeta (1-y) log(1-p). With both exponents 0 it is cross-entropy."""
-
+class LossSettings(Settings):
     gamma: NonNegativeFloat
     zeta: NonNegativeFloat
+    weak_weight: NonNegativeFloat  # of the tags' term, beside 1 for the frames'
 
-    def __call__(self, logits: Tensor, targets: Tensor) -> Tensor:
+    def focal(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """-(1-p)^gamma y log p - p^zeta (1-y) log(1-p). With both exponents 0 it is cross-entropy."""
         # Powers are taken of logarithms: (1-p)^gamma has no finite slope at p = 1.
         log_p, log_not_p = logsigmoid(logits), logsigmoid(-logits)
         active = (self.gamma * log_not_p).exp() * targets * log_p
@@ -55,9 +55,9 @@ class FocalLoss(Settings):
 
 
 class Objective:
-    def __init__(self, weights: Mapping[TaskName, float], focal: FocalLoss) -> None:
+    def __init__(self, weights: Mapping[TaskName, float], loss: LossSettings) -> None:
         self.weights = dict(weights)
-        self.focal = focal
+        self.loss = loss
 
     def __call__(
         self, batch: Batch, student: Mapping[str, Logits], teacher: Mapping[str, Logits] | None, consistency: float
@@ -79,10 +79,11 @@ class Objective:
         if logits.frames is None:
             cross_entropy = -(targets.clip * logits.clip.log_softmax(-1)).sum(-1)
             return {"clip": _masked_mean(cross_entropy, targets.clip_known)}
-        labelled_frames = batch.audible & targets.frames_known[:, None]
+        on_frames = self.loss.focal(logits.frames, targets.frames).mean(-1)
+        on_clips = self.loss.focal(logits.clip, targets.clip).mean(-1)
         return {
-            "frames": _masked_mean(self.focal(logits.frames, targets.frames).mean(-1), labelled_frames),
-            "clip": _masked_mean(self.focal(logits.clip, targets.clip).mean(-1), targets.clip_known),
+            "frames": _masked_mean(on_frames, batch.audible & targets.frames_known[:, None]),
+            "clip": self.loss.weak_weight * _masked_mean(on_clips, targets.clip_known),
         }
 
 

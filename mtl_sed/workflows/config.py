@@ -10,7 +10,7 @@ from mtl_sed.data.desed import Desed
 from mtl_sed.data.synthetic import Synthetic
 from mtl_sed.labels import LabelKind
 from mtl_sed.nn.network import NetworkSettings
-from mtl_sed.objective import FocalLoss, Weighting
+from mtl_sed.objective import LossSettings, Weighting
 from mtl_sed.scoring.tuning import TuningSettings
 from mtl_sed.settings import AbsolutePath, Settings
 from mtl_sed.system import OptimizerSettings, TeacherSettings
@@ -70,7 +70,7 @@ class RunConfig(DatasetConfig):
     model: NetworkSettings
     grouping: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     weighting: Weighting
-    loss: FocalLoss
+    loss: LossSettings
     augment: Augmentation = Augmentation()
     optimizer: OptimizerSettings
     teacher: TeacherSettings | None
