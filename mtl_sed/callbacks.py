@@ -105,6 +105,7 @@ class Throughput(Callback):
         now = time.perf_counter()
         self._step_seconds.append(now - self._last)
         self._last = now
+        module.log("step_seconds", self._step_seconds[-1])
         module.log(
             "clips_per_second", len(batch.mels) * len(self._step_seconds) / sum(self._step_seconds), prog_bar=True
         )

@@ -1,6 +1,8 @@
 import pytest
 from hypothesis import settings
 
+from mtl_sed.cli import main
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
@@ -12,3 +14,16 @@ def cache_dir(tmp_path_factory):
         folder = tmp_path_factory.mktemp("cache")
         patch.setenv("MTL_SED_CACHE", str(folder))
         yield folder
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Run `mtl-sed ARGUMENTS` in this process and return what it printed. An error ends in SystemExit."""
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["mtl-sed", *map(str, arguments)])
+        capsys.readouterr()
+        main()
+        return capsys.readouterr().out
+
+    return run

@@ -47,7 +47,9 @@ def step_both(ours, textbook, device, autocast=False):
         with torch.no_grad():
             taught = ours(other, batch.audible)
         logits = ours(batch.mels, batch.audible)
-        loss = Objective({"events": 0.8, "acc": 0.2}, LossSettings(gamma=0.625, zeta=1, weak_weight=1))(batch, logits, taught, 2)["total"]
+        loss = Objective({"events": 0.8, "acc": 0.2}, LossSettings(gamma=0.625, zeta=1, weak_weight=1))(
+            batch, logits, taught, 2
+        )["total"]
     loss.backward()
 
     with torch.no_grad():
@@ -89,5 +91,7 @@ def test_float32_and_bfloat16_stay_within_rounding(device, autocast, output_erro
     ours, textbook = make_pair("fdy_crnn", device, torch.float32)
     (outputs, _, gradients), (expected, _, expected_gradients) = step_both(ours, textbook, device, autocast)
     torch.testing.assert_close(outputs, expected, rtol=0, atol=output_error)
-    found, wanted = (torch.cat([side[name].flatten() for name in gradients]) for side in (gradients, expected_gradients))
+    found, wanted = (
+        torch.cat([side[name].flatten() for name in gradients]) for side in (gradients, expected_gradients)
+    )
     assert (found - wanted).norm() < gradient_error * wanted.norm()

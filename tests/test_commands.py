@@ -1,0 +1,129 @@
+"""The commands as users type them."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+from sed_scores_eval.base_modules.io import read_sed_scores
+
+from mtl_sed.data.desed import PARTS
+from mtl_sed.scoring.predictions import Predictions
+from tests.factories import PROJECT, TINY_BATCH, TINY_CORPUS, write_desed, write_desed_part, youtube_names
+
+
+def python(*arguments):
+    return subprocess.run([sys.executable, *map(str, arguments)], cwd=PROJECT, capture_output=True, text=True)
+
+
+def metrics_in(folder):
+    return json.loads((folder / "metrics.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    run = tmp_path_factory.mktemp("demo")
+    process = python("train.py", f"run_dir={run}")
+    assert process.returncode == 0, process.stderr
+    return run, process.stdout
+
+
+def test_the_demo_learns_and_shows_it(demo):
+    run, output = demo
+    assert metrics_in(run)["psds2"] >= 0.5
+    assert all(text in output for text in ("clips/s", "psds2_exact", "siren", "psd_roc.png", "example_1.png"))
+    assert (run / "plots/psd_roc.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_evaluate_needs_only_the_run_folder_and_its_export_scores_the_same(demo, tmp_path, command):
+    run = shutil.copytree(demo[0], tmp_path / "moved")
+    arguments = [f"run={run}", f"out={tmp_path}/out", f"export_scores={tmp_path}/scores", f"cache_dir={tmp_path}/cache"]
+    process = python("evaluate.py", *arguments)
+    assert "siren" in process.stdout, process.stderr
+    assert metrics_in(tmp_path / "out") == metrics_in(run)
+    assert not (tmp_path / "cache").exists()
+
+    assert list(read_sed_scores(tmp_path / "scores/test_0000.tsv"))[:3] == ["onset", "offset", "beep"]
+    scored = command("score", "--reference", run / "test/reference.tsv", "--scores", tmp_path / "scores", "--json")
+    assert json.loads(scored).items() < metrics_in(run).items()
+
+
+def test_desed_with_short_and_missing_test_clips(tmp_path, command):
+    root, run = write_desed(tmp_path / "desed"), tmp_path / "run"
+    (root / "audio" / PARTS["validation"].folder / youtube_names("valida", 1)[0]).unlink()
+    arguments = ["experiment=fdy_mtl", "model=small", f"dataset.root={root}", "trainer.max_steps=2", *TINY_BATCH]
+    command("train", *arguments, f"run_dir={run}")
+    metrics = metrics_in(run)
+    assert (metrics["clips_scored"], metrics["clips_listed"]) == (9, 10)
+    assert Predictions.load(run / "test/scores.npz").frames.offsets.max() == 1.0
+    assert "Alarm_bell_ringing" not in json.loads((run / "per_class.json").read_text())["collar_f1"]
+
+    moved = root.rename(tmp_path / "moved")
+    command("evaluate", f"run={run}", f"dataset.root={moved}", f"out={tmp_path}/again")
+    assert metrics_in(tmp_path / "again") == metrics
+    command("evaluate", f"run={run}", f"dataset.root={moved}", "dataset.test=public_eval", f"out={tmp_path}/public")
+    assert metrics_in(tmp_path / "public")["clips_scored"] == 10
+    assert metrics_in(run) == metrics
+
+    write_desed_part(moved, "public_eval", youtube_names("strong", 3))
+    with pytest.raises(SystemExit, match="trained on recordings that are in the test set"):
+        command("evaluate", f"run={run}", f"dataset.root={moved}", "dataset.test=public_eval")
+    with pytest.raises(SystemExit, match="already holds files"):
+        command("evaluate", f"run={run}", f"out={run}")
+
+
+def test_a_sweep_gives_each_job_its_own_folder(tmp_path, command):
+    command("train", "-m", "alpha=0.5,1", *TINY_CORPUS, *TINY_BATCH, "trainer.max_steps=1", f"sweep_dir={tmp_path}")
+    folders = sorted(path.parent.name for path in tmp_path.glob("*/metrics.json"))
+    assert folders == ["0_demo_alpha0.5_seed1", "1_demo_alpha1_seed1"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("alpha=1.5", r"alpha=1.5 must lie in (0, 1]"),
+        ("alpha=0", "alpha=0 must lie in"),
+        ("alpha=high", "alpha=high"),
+        ("alpah=0.5", "alpah"),
+        ("+alpah=0.5", "alpah is not a setting"),
+        ("+dataset.rot=1", "dataset.rot is not a setting"),
+        ("trainer.max_epoch=2", "trainer.max_epoch"),
+        ("experiment=fdy_mlt", "fdy_mlt"),
+        ("experiment=fdy_mtl", "dataset.root is required"),
+        ("experiment=fdy_mtl dataset.root=/no/such/place", "dataset.root=/no/such/place is not a DESED folder"),
+        ("experiment=fdy dataset.root=. alpha=0.8", "experiment=fdy has none"),
+        ("quotas.strong=0 quotas.weak=0", "no labelled training clips"),
+        ("post_processing.median_frames=4", "post_processing.median_frames=4: a median filter's length must be odd"),
+        ("trainer.max_time=10min", "trainer.max_time=10min"),
+        ("model.features.bands=4", "features.bands=4"),
+        ("grouping=desed", "grouping puts in no group beep"),
+    ],
+)
+def test_bad_settings_stop_early_and_are_named(arguments, message, tmp_path, command, capsys, monkeypatch):
+    monkeypatch.setattr("sys.gettrace", lambda: None)  # under a debugger, Hydra shows tracebacks
+    with pytest.raises(SystemExit) as stop:
+        command("train", *arguments.split(), f"run_dir={tmp_path}/run")
+    shown = f"{stop.value.code}\n{capsys.readouterr().err}"
+    assert stop.value.code and message in shown and "Traceback" not in shown
+    assert not (tmp_path / "run").exists()
+
+
+def test_evaluate_names_a_folder_that_is_no_run(tmp_path, command):
+    with pytest.raises(SystemExit, match="is not a run folder"):
+        command("evaluate", f"run={tmp_path}")
+
+
+@pytest.mark.parametrize(
+    ("module", "unwanted"),
+    [
+        ("cli", "torch numpy hydra"),
+        ("workflows.score", "torch hydra"),
+        ("detector", "pytorch_lightning hydra"),
+        ("workflows.train", "psds_eval sed_eval"),
+    ],
+)
+def test_a_layer_imports_nothing_heavier_than_it_needs(module, unwanted):
+    process = python("-c", f"import sys, mtl_sed.{module}; print(*sys.modules)")
+    assert f"mtl_sed.{module}" in process.stdout.split()
+    assert not set(unwanted.split()) & set(process.stdout.split())

@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mtl_sed.labels import Event
+from mtl_sed.scoring.postprocessing import PostProcessing
+from mtl_sed.scoring.predictions import ClipOutput, Predictions
+from mtl_sed.scoring.reference import Reference
+from mtl_sed.scoring.tags import macro_f1
+from mtl_sed.scoring.tuning import TuningSettings
+
+
+def predictions_of(clips, classes, tags=1.0):
+    """From lists of scores, (classes, frames), with frames of one second."""
+    outputs = [ClipOutput(np.array(clip, float).T, np.full(len(classes), tags)) for clip in clips]
+    durations = {f"clip{index}": len(output.frames) for index, output in enumerate(outputs)}
+    return Predictions.of(outputs, durations, classes, 1.0)
+
+
+@given(st.lists(st.lists(st.floats(0, 1), min_size=1, max_size=30), min_size=1, max_size=4), st.integers(0, 25))
+def test_each_clip_is_filtered_alone_and_mirrored_at_its_ends(clips, half):
+    post = PostProcessing(median_frames={"a": 2 * half + 1, "b": 1}, silence_absent=False, threshold=0.5)
+    scores = post(predictions_of([[clip, clip] for clip in clips], ["a", "b"]))
+    for index, clip in enumerate(clips):
+        padded = np.pad(clip, half, "symmetric")
+        expected = [np.median(padded[frame : frame + 2 * half + 1]) for frame in range(len(clip))]
+        assert scores.values[:, scores.frames_of(index)].tolist() == [expected, clip]
+
+
+@pytest.mark.parametrize(("silence", "expected"), [(True, [0.2, 0.4]), (False, [0.2, 0.9])])
+def test_silencing_caps_frames_at_the_clips_score(silence, expected):
+    post = PostProcessing(median_frames={"a": 1}, silence_absent=silence, threshold=0.5)
+    assert post(predictions_of([[[0.2, 0.9]]], ["a"], tags=0.4)).values[0].tolist() == expected
+
+
+def test_events_end_with_their_clip():
+    scores = predictions_of([[[0.9, 0.5, 0.9]], [[0.9, 0.9, 0]], [[0]]], ["a"]).frames
+    assert scores.detect(0.5) == {"clip0": [("a", 0, 1), ("a", 2, 3)], "clip1": [("a", 0, 2)], "clip2": []}
+
+
+def test_the_last_frame_ends_with_the_audio():
+    predictions = Predictions.of([ClipOutput(np.ones((3, 1)), np.ones(1))], {"x": 0.15}, ["a"], 0.064)
+    assert predictions.frames.detect(0.5) == {"x": [("a", 0, 0.15)]}
+
+
+def test_the_search_gives_brief_events_short_filters_and_removes_long_glitches():
+    brief, long, unseen = np.zeros((3, 100))
+    brief[[10, 50]] = 0.9
+    long[20:60], long[80:85] = 0.6, 0.9
+    predictions = predictions_of([[brief, long, unseen]], ["brief", "long", "unseen"])
+    events = {"clip0": (Event("brief", 10, 11), Event("brief", 50, 51), Event("long", 20, 60))}
+    tuning = TuningSettings(median_frames=7, search_up_to=51, silence_absent=False, threshold=0.5)
+    tuned = tuning.tuned(predictions, Reference.of(events, events, {"clip0": 100}))
+    assert tuned.median_frames == {"brief": 1, "long": 11, "unseen": 7}
+
+
+def test_tag_f1_counts_a_missed_class_as_zero():
+    present, detected = np.array([[1, 1, 0], [0, 1, 0]], bool), np.array([[1, 0, 1], [1, 0, 0]], bool)
+    assert macro_f1(detected, present) == pytest.approx((2 / 3 + 0) / 2)

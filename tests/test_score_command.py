@@ -1,0 +1,138 @@
+import json
+
+import numpy as np
+import pytest
+
+from mtl_sed.annotations import write_durations, write_events
+from mtl_sed.labels import Event
+from mtl_sed.scoring.frame_scores import FrameScores
+from mtl_sed.scoring.score_files import write_score_files
+from tests.factories import DESED_DATA, needs_desed_tables
+
+VALIDATION = DESED_DATA / "metadata/validation/validation.tsv"
+DETECTIONS = DESED_DATA / "detections_fdy"
+TRUTH = {"a.wav": [Event("cat", 1, 3), Event("dog", 4, 6)], "b.wav": [Event("cat", 0, 2)], "quiet.wav": []}
+
+
+@pytest.fixture
+def score(command):
+    return lambda reference, *arguments: json.loads(command("score", "--reference", reference, *arguments, "--json"))
+
+
+@pytest.fixture
+def table(tmp_path):
+    def write(name, events):
+        write_events(tmp_path / name, events)
+        return tmp_path / name
+
+    write_durations(tmp_path / "durations.tsv", dict.fromkeys(TRUTH, 120))
+    return write
+
+
+def assert_includes(metrics, **expected):
+    assert {key: metrics[key] for key in expected} == pytest.approx(expected, abs=5e-6)
+
+
+@needs_desed_tables
+def test_a_published_system_at_50_thresholds(score):
+    assert_includes(score(VALIDATION, "--detections", DETECTIONS), psds1=0.44641, psds2=0.66279, clips_scored=1168)
+
+
+@needs_desed_tables
+def test_a_published_system_at_one_threshold(score):
+    assert_includes(
+        score(VALIDATION, "--detections", DETECTIONS / "predictions_th_0.51.tsv"),
+        collar_f1_macro=0.51592,
+        collar_f1_micro=0.52028,
+        segment_f1_macro=0.77354,
+        segment_f1_micro=0.80522,
+        segment_er=0.31637,
+        intersection_f1=0.74328,
+    )
+
+
+@needs_desed_tables
+def test_a_published_system_without_its_dogs_scores_lower(score, tmp_path):
+    lines = (DETECTIONS / "predictions_th_0.51.tsv").read_text().splitlines(keepends=True)
+    (tmp_path / "no_dogs.tsv").write_text("".join(line for line in lines if not line.startswith("Dog")))
+    metrics = score(VALIDATION, "--detections", tmp_path / "no_dogs.tsv")
+    assert_includes(metrics, intersection_f1=0.67673, collar_f1_macro=0.48200)
+
+
+@needs_desed_tables
+def test_published_frame_scores(score):
+    folder = DESED_DATA / "frame_scores"
+    metrics = score(
+        folder / "ground_truth.tsv", "--durations", folder / "audio_durations.tsv", "--scores", folder / "scores"
+    )
+    assert_includes(metrics, psds1_exact=0.26974, psds2_exact=0.58105)
+
+
+def test_a_missed_class_counts_as_zero(score, table):
+    cats = {clip: [event for event in events if event.label == "cat"] for clip, events in TRUTH.items()}
+    metrics = score(table("truth.tsv", TRUTH), "--detections", table("found.tsv", cats))
+    assert_includes(metrics, collar_f1_macro=0.5, segment_f1_macro=0.5, intersection_f1=0.5, collar_f1_micro=0.8)
+
+
+def test_no_detections_at_all(score, table, tmp_path):
+    truth, nothing = table("truth.tsv", TRUTH), table("found/0.5.tsv", {})
+    assert_includes(score(truth, "--detections", nothing), collar_f1_micro=0, segment_er=1, intersection_f1=0)
+    assert_includes(score(truth, "--detections", tmp_path / "found"), psds1=0, psds2=0)
+
+
+def test_a_single_class_with_overlaps_and_a_false_positive_in_a_clip_with_no_events(score, table, tmp_path):
+    truth = table("truth.tsv", {"a.wav": [Event("cat", 1, 3), Event("cat", 2, 4)], "b.wav": [], "quiet.wav": []})
+    table("found/0.5.tsv", {"audio/a": [Event("cat", 1, 4)], "audio/quiet": [Event("cat", 1, 4)]})
+    assert_includes(score(truth, "--detections", tmp_path / "found"), psds1=0.9, psds2=0.9)
+
+
+def write_scores(folder, classes=("Cat", "Dog"), scale=1.0):
+    values = np.zeros((10, 2))
+    values[1:3, 0] = values[4:6, 1] = scale
+    write_score_files(FrameScores.join(classes, {"a.wav": (np.arange(11.0), values)}), folder)
+    return folder
+
+
+def test_clips_without_a_score_file_leave_the_reference_and_are_counted(score, table, tmp_path):
+    metrics = score(table("truth.tsv", TRUTH), "--scores", write_scores(tmp_path / "scores"))
+    assert_includes(metrics, psds1=1, psds2_exact=1, collar_f1_macro=1, clips_scored=1, clips_listed=3)
+
+
+def test_logits_get_only_the_score_that_needs_no_fixed_threshold(score, table, tmp_path):
+    metrics = score(table("truth.tsv", TRUTH), "--scores", write_scores(tmp_path / "scores", scale=7))
+    assert metrics == {"psds1_exact": 1, "psds2_exact": 1, "clips_scored": 1, "clips_listed": 3}
+
+
+def test_a_class_that_the_reference_lacks_must_be_declared_and_then_costs_precision(score, table):
+    arguments = (
+        table("truth.tsv", TRUTH),
+        "--detections",
+        table("found.tsv", TRUTH | {"quiet.wav": [Event("cow", 0, 1)]}),
+    )
+    with pytest.raises(SystemExit, match=r"found\.tsv, line 5: unknown label 'cow'"):
+        score(*arguments)
+    assert_includes(score(*arguments, "--extra-classes", "cow"), collar_f1_macro=1, collar_f1_micro=6 / 7)
+
+
+def test_files_that_do_not_belong_together_are_named(score, table, tmp_path):
+    truth = table("truth.tsv", TRUTH)
+    with pytest.raises(SystemExit, match=r"found\.tsv has clips that the reference lacks: z"):
+        score(truth, "--detections", table("many/found.tsv", {"z.wav": []}))
+    with pytest.raises(SystemExit, match="no column for dog"):
+        score(truth, "--scores", write_scores(tmp_path / "scores", ("cat", "cow")))
+    with pytest.raises(SystemExit, match=r"No such file.*absent\.tsv"):
+        score(truth, "--detections", tmp_path / "absent.tsv")
+    (tmp_path / "durations.tsv").unlink()
+    with pytest.raises(SystemExit, match="needs --durations"):
+        score(truth, "--detections", tmp_path / "many")
+
+
+@pytest.mark.parametrize(
+    ("row", "message"), [("4\t5\tnan\t0", "line 6: Cat must be"), ("", "line 5: a frame must end")]
+)
+def test_a_bad_score_file_is_named_with_its_line(score, table, tmp_path, row, message):
+    file = write_scores(tmp_path / "scores") / "a.tsv"
+    lines = file.read_text().splitlines()
+    file.write_text("\n".join([*lines[:5], row, *lines[6:]]))
+    with pytest.raises(SystemExit, match=rf"a\.tsv, {message}"):
+        score(table("truth.tsv", TRUTH), "--scores", file.parent)
