@@ -88,7 +88,8 @@ def scoring(scratch: Path) -> Iterator[Row]:
         yield f"exact PSDS, {clips:,} clips", f"{ours:.3f} s", *baseline
     scores, reference = plausible_system(2500)
     tuning = TuningSettings(median_frames=7, search_up_to=51, silence_absent=True, threshold=0.5)
-    search = partial(tuning.tuned, Predictions(scores, np.ones((2500, 10))), reference)
+    predictions = Predictions(scores.clips, {"events": scores.classes}, {"events": np.ones((2500, 10))}, scores)
+    search = partial(tuning.tuned, predictions, reference)
     yield "filter search, 2,500 clips", f"{median_seconds(search, 1):.1f} s", "", ""
 
 

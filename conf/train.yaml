@@ -8,12 +8,19 @@ defaults:
   - weighting: convex
   - augment: stage2
   - trainer: default
+  - stage1: null
   - experiment: demo
 
 experiment: ${hydra:runtime.choices.experiment}
 seed: 1
 alpha: 0.8
 tasks: [events, acc] # the first is the main task
+pretrained: null # cnn14_16k, cnn14_32k or a file, for model=cnn14
+skip_sources: [] # any of synthetic, strong_real, weak, unlabelled
+
+pseudo_labels:
+  file: null # a weak table for the unlabelled clips, in place of stage 1
+  quota: unlabelled # the quota that they fill; weak pools them with the weak clips
 
 quotas: # clips of each label kind in every batch
   strong: 12
@@ -24,6 +31,7 @@ loss:
   gamma: 0.625 # asymmetric focal loss; with both 0 it is cross-entropy
   zeta: 1
   weak_weight: 1
+  sum_frames: false
 
 optimizer: # Adam
   lr: 1.0e-3
@@ -32,6 +40,11 @@ optimizer: # Adam
 teacher: # null trains without one
   decay: 0.999
   consistency: 2
+  interpolation_beta: null
+
+selection: # on validation
+  metric: psds # psds1_exact + psds2_exact; or frame_f1, tag_f1_macro, scene_f1
+  networks: [student, teacher]
 
 post_processing:
   median_frames: 7
@@ -41,6 +54,7 @@ post_processing:
 
 run_dir: runs/${experiment}_${now:%Y-%m-%d_%H-%M-%S}
 sweep_dir: sweeps/${now:%Y-%m-%d_%H-%M-%S}
+stage1_dir: ${cache_dir}/stage1
 
 hydra:
   sweep:

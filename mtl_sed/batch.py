@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from mtl_sed.tasks import is_exclusive
+
 
 class Targets(NamedTuple):
     """One task's labels. Rows that are not known hold zeros."""
@@ -21,8 +23,14 @@ class Batch(NamedTuple):
     targets: dict[str, Targets]
 
 
-class Logits(NamedTuple):
-    """One branch's output."""
+class Outputs(NamedTuple):
+    """One branch's logits, or its probabilities."""
 
     frames: Tensor | None  # (clips, frames, classes); None for a task that labels whole clips
     clip: Tensor  # (clips, classes)
+
+
+def probabilities(task: str, logits: Outputs) -> Outputs:
+    if is_exclusive(task):
+        return Outputs(None, logits.clip.softmax(-1))
+    return Outputs(None if logits.frames is None else logits.frames.sigmoid(), logits.clip.sigmoid())

@@ -17,7 +17,7 @@ from mtl_sed.files import replacing
 from mtl_sed.scoring.postprocessing import PostProcessing
 from mtl_sed.scoring.predictions import ClipOutput, Predictions
 from mtl_sed.scoring.reference import Reference
-from mtl_sed.scoring.scorecard import Scorecard
+from mtl_sed.scoring.selection import SelectionSettings
 from mtl_sed.system import MultiTaskSystem
 
 log = logging.getLogger(__name__)
@@ -34,35 +34,35 @@ class Choice:
 
 
 class Selection(Callback):
-    """Keeps the student or teacher with the highest psds1_exact + psds2_exact at any validation."""
+    """Keeps the student or teacher with the highest score at any validation."""
 
-    def __init__(self, reference: Reference, post_processing: PostProcessing) -> None:
+    def __init__(self, settings: SelectionSettings, reference: Reference, post_processing: PostProcessing) -> None:
+        self.settings = settings
         self.reference = reference
         self.post_processing = post_processing
         self.best: Choice | None = None
         self.validated_step = -1
         self._outputs: dict[str, list[ClipOutput]] = defaultdict(list)
 
-    def on_validation_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any) -> None:  # type: ignore[override]
+    def on_validation_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any) -> None:
         for name, clips in outputs.items():
             self._outputs[name] += clips
 
     def on_validation_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         self.validated_step = trainer.global_step
         summary = []
-        for name, network in cast(MultiTaskSystem, module).networks.items():
-            classes, frame_seconds = network.classes["events"], network.settings.frame_seconds
-            predictions = Predictions.of(self._outputs.pop(name), self.reference.durations, classes, frame_seconds)
-            card = Scorecard(self.reference)
-            card.add_exact_psds(self.post_processing(predictions))
-            module.log_dict({f"validation/{name}/{key}": value for key, value in card.overall.items()})
-            summary.append(f"{name} " + " + ".join(f"{value:.3f}" for value in card.overall.values()))
-            score = sum(card.overall.values())
+        for name, network in cast(MultiTaskSystem, module).candidates.items():
+            outputs, frame_seconds = self._outputs.pop(name), network.settings.frame_seconds
+            predictions = Predictions.of(outputs, self.reference.durations, network.classes, frame_seconds)
+            scores = self.settings.scores(predictions, self.reference, self.post_processing)
+            module.log_dict({f"validation/{name}/{key}": value for key, value in scores.items()})
+            summary.append(f"{name} " + " + ".join(f"{value:.3f}" for value in scores.values()))
+            score = sum(scores.values())
             # Among equals, as when all are 0 early on, the latest has learnt most.
             if self.best is None or (score, trainer.global_step) > (self.best.score, self.best.step):
                 weights = {key: tensor.to("cpu", copy=True) for key, tensor in network.state_dict().items()}
                 self.best = Choice(score, name, trainer.global_step, weights)
-        log.info("Step %d, validation psds1_exact + psds2_exact: %s", trainer.global_step, ", ".join(summary))
+        log.info("Step %d, validation %s: %s", trainer.global_step, " + ".join(scores), ", ".join(summary))
 
     def state_dict(self) -> dict[str, Any]:
         return {"best": self.best and vars(self.best), "validated_step": self.validated_step}

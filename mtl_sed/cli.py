@@ -5,23 +5,25 @@ import json
 import sys
 from pathlib import Path
 
-from mtl_sed.errors import exit_on_user_error
+from mtl_sed.workflows.command import as_command
 
 HYDRA_COMMANDS = {
     "train": "train, tune and score a model; takes Hydra overrides such as experiment=fdy_mtl alpha=0.8",
     "evaluate": "score a run again; takes run=RUN",
+    "check": "describe a dataset before training; takes dataset=NAME dataset.root=DIR and --json",
 }
 
 
 def main() -> None:
     command = sys.argv[1] if len(sys.argv) > 1 else None
     if command in HYDRA_COMMANDS:
-        from mtl_sed.workflows.hydra_apps import evaluate_app, train_app
+        from mtl_sed.workflows import hydra_apps
 
-        del sys.argv[1]  # Hydra parses the rest itself
-        return train_app() if command == "train" else evaluate_app()
+        # Hydra parses the rest itself, and knows no flags but its own.
+        sys.argv[1:] = ["as_json=true" if (command, word) == ("check", "--json") else word for word in sys.argv[2:]]
+        return getattr(hydra_apps, f"{command}_app")()
     arguments = _parser().parse_args()
-    with exit_on_user_error():
+    with as_command():
         arguments.action(arguments)
 
 
@@ -43,6 +45,16 @@ def _parser() -> argparse.ArgumentParser:
         "--extra-classes", nargs="+", default=[], metavar="CLASS", help="detected classes that the reference lacks"
     )
     score.add_argument("--json", action="store_true", help="print one JSON object in place of the tables")
+
+    report = commands.add_parser("report", help="gather runs into Markdown, CSV and LaTeX tables and a plot")
+    report.set_defaults(action=_report)
+    report.add_argument("sweeps", type=Path, nargs="+", metavar="SWEEP", help="a folder with runs at any depth")
+    report.add_argument("--out", type=Path, help="where to write (default: report/ in the first SWEEP)")
+
+    download = commands.add_parser("download", help="fetch and unpack a dataset's public archives")
+    download.set_defaults(action=_download)
+    download.add_argument("dataset", choices=["tut", "desed"])
+    download.add_argument("folder", type=Path)
     return parser
 
 
@@ -53,12 +65,23 @@ def _fraction(text: str) -> float:
 
 
 def _score(arguments: argparse.Namespace) -> None:
-    from mtl_sed.workflows.console import format_scores, show_messages
+    from mtl_sed.workflows.console import format_scores
     from mtl_sed.workflows.score import score_detections, score_frames
 
-    show_messages()
     if arguments.scores:
         card = score_frames(arguments.reference, arguments.durations, arguments.scores, arguments.threshold)
     else:
         card = score_detections(arguments.reference, arguments.durations, arguments.detections, arguments.extra_classes)
     print(json.dumps(card.metrics, indent=2) if arguments.json else format_scores(card, card.metrics))
+
+
+def _report(arguments: argparse.Namespace) -> None:
+    from mtl_sed.workflows.report import report
+
+    report(arguments.sweeps, arguments.out)
+
+
+def _download(arguments: argparse.Namespace) -> None:
+    from mtl_sed.workflows.download import download
+
+    download(arguments.dataset, arguments.folder)

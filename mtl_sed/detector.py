@@ -1,6 +1,6 @@
-"""A trained model: the network without its auxiliary branches, and all else that inference needs."""
+"""A trained model: the network without its ACC branch, and all else that inference needs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,14 +9,13 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from mtl_sed.batch import Batch
+from mtl_sed.batch import Batch, probabilities
 from mtl_sed.errors import UserError, require_format
 from mtl_sed.files import read_json, replacing, write_json
 from mtl_sed.nn.network import Network, NetworkSettings
 from mtl_sed.scoring.postprocessing import PostProcessing
 from mtl_sed.scoring.predictions import ClipOutput, Predictions
 from mtl_sed.settings import Settings
-from mtl_sed.tasks import TaskName
 
 FORMAT_VERSION = 1
 DESCRIPTION_FILE = "detector.json"
@@ -26,17 +25,23 @@ WEIGHTS_FILE = "weights.safetensors"
 class _Description(Settings):
     format_version: int
     network: NetworkSettings
-    classes: dict[TaskName, tuple[str, ...]]
+    classes: dict[str, tuple[str, ...]]
     post_processing: PostProcessing
 
 
 @torch.no_grad()
-def score_events(network: Network, mels: Tensor, audible: Tensor) -> list[ClipOutput]:
-    """Each clip's probabilities, with its padding cut off."""
+def score_clips(network: Network, mels: Tensor, audible: Tensor, tasks: Collection[str] = ()) -> list[ClipOutput]:
+    """Each clip's probabilities, with its padding cut off, for the tasks named or for all."""
     device = network.scaling.mean.device
-    logits = network(mels.to(device), audible.to(device), ["events"])["events"]
-    frames, tags = (tensor.sigmoid().cpu().numpy() for tensor in logits)
-    return [ClipOutput(frames[clip, :length], tags[clip]) for clip, length in enumerate(audible.sum(1).tolist())]
+    logits = network(mels.to(device), audible.to(device), tasks)
+    outputs = {task: probabilities(task, branch) for task, branch in logits.items()}
+    by_task = {task: output.clip.cpu().numpy() for task, output in outputs.items()}
+    events = outputs["events"].frames if "events" in outputs else None
+    frames = None if events is None else events.cpu().numpy()
+    return [
+        ClipOutput(None if frames is None else frames[clip, :length], {task: by_task[task][clip] for task in by_task})
+        for clip, length in enumerate(audible.sum(1).tolist())
+    ]
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,7 @@ class Detector:
 
     @property
     def classes(self) -> tuple[str, ...]:
-        return self.network.classes["events"]
+        return self.network.classes[self.network.main_task]
 
     @property
     def parameter_count(self) -> int:
@@ -57,8 +62,8 @@ class Detector:
 
     def predict(self, batches: Iterable[Batch], durations: Mapping[str, float]) -> Predictions:
         """`durations` names the clips, in the order in which the batches hold them."""
-        outputs = [output for batch in batches for output in score_events(self.network, batch.mels, batch.audible)]
-        return Predictions.of(outputs, durations, self.classes, self.network.settings.frame_seconds)
+        outputs = [output for batch in batches for output in score_clips(self.network, batch.mels, batch.audible)]
+        return Predictions.of(outputs, durations, self.network.classes, self.network.settings.frame_seconds)
 
     def save(self, folder: Path) -> None:
         weights = {name: tensor.cpu().contiguous() for name, tensor in self.network.state_dict().items()}

@@ -1,21 +1,10 @@
 """Failures that the user can mend."""
 
-import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 
 class UserError(Exception):
     """Its message names the file, row or key at fault."""
-
-
-@contextmanager
-def exit_on_user_error() -> Iterator[None]:
-    """End a command with a message in place of a traceback."""
-    try:
-        yield
-    except (UserError, OSError) as error:
-        sys.exit(f"error: {error}")
 
 
 def some(items: Iterable[object], limit: int = 5, separator: str = ", ") -> str:

@@ -39,3 +39,9 @@ def read_json(path: Path) -> Any:
 def require_unused(folder: Path) -> None:
     if folder.exists() and any(folder.iterdir()):
         raise UserError(f"{folder} already holds files; name a new or empty folder")
+
+
+def fingerprint(path: Path) -> tuple[str, int, int]:
+    """Changes when the file does, without reading it."""
+    status = path.stat()
+    return str(path), status.st_size, status.st_mtime_ns

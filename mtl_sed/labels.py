@@ -30,6 +30,15 @@ class Clip:
     tags: frozenset[str] | None = None
     scene: str | None = None
 
+    @property
+    def present(self) -> frozenset[str] | None:
+        """The classes in the clip, by its tags or its events."""
+        return self.tags if self.events is None else frozenset(event.label for event in self.events)
+
+    @property
+    def labelled_seconds(self) -> float:
+        return max((event.offset for event in self.events or ()), default=0.0)
+
 
 def clip_name(filename: str) -> str:
     """The name that tables, audio files and score files have in common."""

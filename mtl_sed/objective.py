@@ -1,16 +1,16 @@
 """The loss: masked terms for each task, and a weighting between tasks."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from mtl_sed.batch import Batch, Logits
+from mtl_sed.batch import Batch, Outputs, probabilities
 from mtl_sed.settings import Settings
-from mtl_sed.tasks import TaskName
+from mtl_sed.tasks import TaskName, is_exclusive
 
 
 class Weighting(Settings):
@@ -44,6 +44,7 @@ class LossSettings(Settings):
     gamma: NonNegativeFloat
     zeta: NonNegativeFloat
     weak_weight: NonNegativeFloat  # of the tags' term, beside 1 for the frames'
+    sum_frames: bool = False  # add up a clip's frames and classes, as Tonami's Equation 9 is written
 
     def focal(self, logits: Tensor, targets: Tensor) -> Tensor:
         """-(1-p)^gamma y log p - p^zeta (1-y) log(1-p). With both exponents 0 it is cross-entropy."""
@@ -54,45 +55,57 @@ class LossSettings(Settings):
         return -active - inactive
 
 
+class Consistency(NamedTuple):
+    """The student's logits, and the probabilities that the teacher would have it give."""
+
+    student: Mapping[str, Outputs]
+    wanted: Mapping[str, Outputs]
+    audible: Tensor
+    weight: float
+
+    def disagreement(self, task: str) -> Tensor:
+        """The mean squared difference, on frames plus on clips."""
+        found, wanted = probabilities(task, self.student[task]), self.wanted[task]
+        on_clips = (found.clip - wanted.clip).square().mean()
+        if found.frames is None or wanted.frames is None:
+            return on_clips
+        return _masked_mean((found.frames - wanted.frames).square().mean(-1), self.audible) + on_clips
+
+
 class Objective:
     def __init__(self, weights: Mapping[TaskName, float], loss: LossSettings) -> None:
         self.weights = dict(weights)
         self.loss = loss
 
     def __call__(
-        self, batch: Batch, student: Mapping[str, Logits], teacher: Mapping[str, Logits] | None, consistency: float
+        self, batch: Batch, logits: Mapping[str, Outputs], consistencies: Mapping[str, Consistency]
     ) -> dict[str, Tensor]:
         """Each term as `task/term`, each task's loss as `task`, and their weighted sum as `total`."""
-        losses = {}
+        losses: dict[str, Tensor] = {}
         for task in self.weights:
-            terms = self._supervised(batch, task, student[task])
+            terms = self._supervised(batch, task, logits[task])
             loss = torch.stack(list(terms.values())).sum()
-            if teacher is not None:
-                terms["consistency"] = _disagreement(student[task], teacher[task], batch.audible)
-                loss = loss + consistency * terms["consistency"]
+            for name, consistency in consistencies.items():
+                terms[name] = consistency.disagreement(task)
+                loss = loss + consistency.weight * terms[name]
             losses |= {f"{task}/{name}": term for name, term in terms.items()} | {task: loss}
         losses["total"] = torch.stack([weight * losses[task] for task, weight in self.weights.items()]).sum()
         return losses
 
-    def _supervised(self, batch: Batch, task: str, logits: Logits) -> dict[str, Tensor]:
+    def _supervised(self, batch: Batch, task: str, logits: Outputs) -> dict[str, Tensor]:
         targets = batch.targets[task]
-        if logits.frames is None:
+        if is_exclusive(task):
             cross_entropy = -(targets.clip * logits.clip.log_softmax(-1)).sum(-1)
             return {"clip": _masked_mean(cross_entropy, targets.clip_known)}
-        on_frames = self.loss.focal(logits.frames, targets.frames).mean(-1)
-        on_clips = self.loss.focal(logits.clip, targets.clip).mean(-1)
-        return {
-            "frames": _masked_mean(on_frames, batch.audible & targets.frames_known[:, None]),
-            "clip": self.loss.weak_weight * _masked_mean(on_clips, targets.clip_known),
-        }
-
-
-def _disagreement(student: Logits, teacher: Logits, audible: Tensor) -> Tensor:
-    """The mean squared difference between two networks' probabilities, on frames plus on clips."""
-    if student.frames is None or teacher.frames is None:
-        return (student.clip.softmax(-1) - teacher.clip.softmax(-1)).square().mean()
-    on_frames = (student.frames.sigmoid() - teacher.frames.sigmoid()).square().mean(-1)
-    return _masked_mean(on_frames, audible) + (student.clip.sigmoid() - teacher.clip.sigmoid()).square().mean()
+        on_clips = _masked_mean(self.loss.focal(logits.clip, targets.clip).mean(-1), targets.clip_known)
+        if logits.frames is None:
+            return {"clip": on_clips}
+        focal = self.loss.focal(logits.frames, targets.frames)
+        if self.loss.sum_frames:
+            on_frames = _masked_mean((focal.sum(-1) * batch.audible).sum(1), targets.frames_known)
+        else:
+            on_frames = _masked_mean(focal.mean(-1), batch.audible & targets.frames_known[:, None])
+        return {"frames": on_frames, "clip": self.loss.weak_weight * on_clips}
 
 
 def _masked_mean(values: Tensor, mask: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -39,7 +40,7 @@ def psd_roc(curves: Mapping[str, Mapping[str, Curve]]) -> Figure:
     return figure
 
 
-def _staircase(axes: Axes, curve: Curve, **style: object) -> None:
+def _staircase(axes: Axes, curve: Curve, **style: Any) -> None:
     axes.stairs(curve.true_positives, np.append(curve.false_positives, MAX_FALSE_POSITIVES), baseline=None, **style)
 
 
@@ -61,4 +62,53 @@ def clip_events(
     lanes.set_yticks(range(len(labels)), labels)
     handles = [Patch(color=colour, label=name) for name, colour in EVENT_COLOURS.items()]
     figure.legend(handles=handles, loc="outside lower right", ncols=2, frameon=False)
+    return figure
+
+
+@LITERAL_TEXT
+def confusion_matrix(confusion: Mapping[str, Mapping[str, int]]) -> Figure:
+    scenes, counts = list(confusion), np.array([list(row.values()) for row in confusion.values()])
+    figure = Figure(figsize=(2.5 + 0.7 * len(scenes), 2 + 0.7 * len(scenes)), layout="constrained")
+    axes = figure.subplots()
+    shares = counts / counts.sum(1, keepdims=True).clip(1)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    for (row, column), count in np.ndenumerate(counts):
+        axes.text(column, row, str(count), ha="center", va="center", color="w" if shares[row, column] > 0.5 else "k")
+    axes.set_xticks(range(len(scenes)), scenes, rotation=30, ha="right")
+    axes.set_yticks(range(len(scenes)), scenes)
+    axes.set(xlabel="Chosen scene", ylabel="True scene", title="Clips")
+    return figure
+
+
+@LITERAL_TEXT
+def class_durations(seconds: Mapping[str, tuple[float, float]]) -> Figure:
+    """Each class's mean and median event length, shortest first: Khandelwal and Das's Figure 1."""
+    labels = sorted(seconds, key=lambda label: seconds[label])
+    figure = Figure(figsize=(3 + 0.45 * len(labels), 4.5), layout="constrained")
+    axes = figure.subplots()
+    for index, name in enumerate(("mean", "median")):
+        axes.bar(np.arange(len(labels)) + 0.4 * index - 0.2, [seconds[c][index] for c in labels], 0.4, label=name)
+    axes.set_xticks(range(len(labels)), labels, rotation=45, ha="right")
+    axes.set(ylabel="Seconds", title="Length of the training events")
+    axes.legend(frameon=False)
+    return figure
+
+
+@LITERAL_TEXT
+def against_alpha(curves: Mapping[str, Mapping[str, Sequence[tuple[float, list[float]]]]]) -> Figure:
+    """From metric -> system -> each alpha with its seeds' scores. Alphas are evenly spaced, so that 0 has a place."""
+    figure = Figure(figsize=(2 + 3.4 * len(curves), 3.8), layout="constrained")
+    alphas = sorted({alpha for systems in curves.values() for points in systems.values() for alpha, _ in points})
+    names = list(dict.fromkeys(name for systems in curves.values() for name in systems))
+    handles = {}
+    for axes, (metric, systems) in zip(figure.subplots(1, len(curves), squeeze=False)[0], curves.items(), strict=True):
+        for name, points in systems.items():
+            means = [np.mean(scores) for _, scores in points]
+            spread = [np.std(scores, ddof=1) if len(scores) > 1 else 0 for _, scores in points]
+            places, colour = [alphas.index(alpha) for alpha, _ in points], f"C{names.index(name)}"
+            handles[name] = axes.errorbar(places, means, spread, marker="o", capsize=3, color=colour)
+        axes.set_xticks(range(len(alphas)), [f"{alpha:g}" for alpha in alphas])
+        axes.set(xlabel="alpha", title=metric)
+        axes.grid(alpha=0.3)
+    figure.legend(handles.values(), handles.keys(), loc="outside lower center", ncols=3, frameon=False)
     return figure

@@ -64,13 +64,13 @@ class Table:
         return np.array([list(map(partial(self.number, line), columns, cells)) for line, cells in self.cells(*columns)])
 
 
-def read_table(path: Path, columns: Sequence[str]) -> Table:
-    """Read the rows under the first line that names all of `columns`."""
+def read_table(path: Path, columns: Sequence[str], has_header: bool = True) -> Table:
+    """Read the rows under the first line that names all of `columns`. Without a header, those are the first ones."""
     try:
         lines = list(io.StringIO(path.read_text(encoding="utf-8-sig")))
-        skipped, separator = _find_header(path, lines, columns)
+        skipped, separator = _find_header(path, lines, columns) if has_header else (0, "\t")
         reader = csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=True, strict=True)
-        table = Table(path, [cell.strip() for cell in next(reader)], [], [])
+        table = Table(path, [cell.strip() for cell in (next(reader) if has_header else columns)], [], [])
         names = [fold(name) for name in table.header if name]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise table.error(skipped + 1, f"the column {repeated[0]} appears twice")
@@ -79,7 +79,7 @@ def read_table(path: Path, columns: Sequence[str]) -> Table:
             row, line = [cell.strip() for cell in raw], skipped + reader.line_num
             if not any(row) or row == table.header:
                 continue
-            if any(row[width:]):
+            if has_header and any(row[width:]):
                 raise table.error(line, f"more cells than the header's {width}; quote cells that hold {separator!r}")
             table.lines.append(line)
             table.rows.append(row[:width] + [""] * (width - len(row)))

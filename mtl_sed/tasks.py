@@ -9,7 +9,17 @@ import numpy as np
 from mtl_sed.errors import UserError, some
 from mtl_sed.labels import Clip
 
-TaskName = Literal["events", "acc", "scene"]
+TaskName = Literal["events", "acc", "tags", "scene"]
+
+
+def has_frames(task: str) -> bool:
+    """Whether the task marks classes in each frame, and not only in the clip."""
+    return task in ("events", "acc")
+
+
+def is_exclusive(task: str) -> bool:
+    """Whether a clip has exactly one of the task's classes."""
+    return task == "scene"
 
 
 @dataclass(frozen=True)
@@ -50,15 +60,13 @@ class Task:
         return target
 
     def clip_target(self, clip: Clip) -> np.ndarray | None:
-        """(classes,), from the clip's tags or scene."""
-        labels = clip.tags if has_frames(self.name) else None if clip.scene is None else {clip.scene}
+        """(classes,). Timed events become tags only for a task that has no use for their times."""
+        if self.name == "scene":
+            labels = None if clip.scene is None else frozenset([clip.scene])
+        else:
+            labels = clip.tags if has_frames(self.name) else clip.present
         if labels is None:
             return None
         target = np.zeros(len(self.classes), np.float32)
         target[[self.columns[label] for label in labels]] = 1
         return target
-
-
-def has_frames(task: str) -> bool:
-    """A scene is one class for a whole clip; the other tasks mark any number of classes in each frame."""
-    return task != "scene"

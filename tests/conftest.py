@@ -1,3 +1,8 @@
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import settings
 
@@ -27,3 +32,27 @@ def command(monkeypatch, capsys):
         return capsys.readouterr().out
 
     return run
+
+
+@pytest.fixture
+def quick_scoring(monkeypatch):
+    """As on a cluster image without psds_eval, and with no spectrograms."""
+    monkeypatch.setattr("mtl_sed.workflows.results.missing_libraries", lambda: ["psds_eval"])
+    monkeypatch.setattr("mtl_sed.workflows.results.EXAMPLE_CLIPS", 0)
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """Serves its `folder` on loopback at its `url`, and lists its `requests`."""
+    folder, requests = tmp_path / "served", []
+    folder.mkdir()
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_request(self, *_):
+            requests.append(self.path)
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with HTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as http:
+        threading.Thread(target=http.serve_forever, args=[0.01], daemon=True).start()
+        yield SimpleNamespace(folder=folder, url=f"http://127.0.0.1:{http.server_port}", requests=requests)
+        http.shutdown()

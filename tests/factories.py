@@ -12,14 +12,18 @@ from omegaconf import OmegaConf
 
 from mtl_sed.batch import Batch, Targets
 from mtl_sed.data.desed import CLASSES, PARTS
+from mtl_sed.data.tut import ANNOTATION_FOLDER, COLUMNS
 from mtl_sed.nn.network import Network
 from mtl_sed.tables import write_table
+from mtl_sed.workflows.assemble import build_data, read_corpus
 from mtl_sed.workflows.config import RunConfig
 from mtl_sed.workflows.hydra_apps import CONFIG_DIR, resolved
 
 PROJECT = Path(__file__).parents[1]
 DESED_DATA = PROJECT.parent / "shared" / "data" / "desed"
 needs_desed_tables = pytest.mark.skipif(not DESED_DATA.is_dir(), reason="DESED's tables are not beside the checkout")
+TUT_DATA = DESED_DATA.parent / "tut"
+needs_tut_tables = pytest.mark.skipif(not TUT_DATA.is_dir(), reason="TUT's tables are not beside the checkout")
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 
 TINY_CORPUS = [
@@ -37,6 +41,10 @@ def make_config(*overrides):
         config = compose("train", [str(override) for override in overrides], return_hydra_config=True)
     HydraConfig.instance().set_config(config)
     return RunConfig.parse(resolved(OmegaConf.masked_copy(config, [key for key in config if key != "hydra"])))
+
+
+def make_data(config):
+    return build_data(config, read_corpus(config))
 
 
 def make_network(*overrides, seed=0):
@@ -91,4 +99,19 @@ def write_desed(root):
     for name, part in PARTS.items():
         names = youtube_names(name[:6], 10) if part.recorded else [f"{index}.wav" for index in range(10)]
         write_desed_part(root, name, names)
+    return root
+
+
+def write_tut(root, seconds=12.0):
+    """Two scenes of eight recordings. Each file has one event, from 9 s to 11 s."""
+    by_fold = {fold: [] for fold in range(1, 5)}
+    for scene, label in (("home", "dishes"), ("street", "car")):
+        for index in range(8):
+            path = f"TUT-sound-events-2016-development/audio/{scene}/a{index:03}.wav"
+            write_noise(root / path, seconds, rate=8000, seed=index)
+            by_fold[index % 4 + 1].append((path, scene, 9, 11, label))
+    for fold, rows in by_fold.items():
+        others = [row for other in by_fold if other != fold for row in by_fold[other]]
+        for side, table in (("development", others), ("evaluation", rows)):
+            write_table(root / ANNOTATION_FOLDER / f"crossvaridation/meta_fold0{fold}_{side}.txt", COLUMNS, table)
     return root

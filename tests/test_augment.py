@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.utils._pytree import tree_map
 
-from mtl_sed.data.augment import Augmentation, FilterAugment, Mixup, Shift, TimeMask
+from mtl_sed.data.augment import Augmentation, FilterAugment, Mixup, Noise, Shift, SpecAugment, TimeMask
 from tests.factories import DEVICES, make_batch, make_config
 
 STRIDE = 4
@@ -88,3 +88,29 @@ def test_the_baseline_has_mixup_alone_and_stage_2_has_all_four():
 
     assert steps("crnn") == {"mixup"}
     assert steps("fdy_mtl") == {"shift", "mixup", "time_mask", "filter"}
+
+
+def test_pseudo_labelled_clips_are_mixed_too():
+    batch = make_batch([1] * 8, frames=1)._replace(kinds=torch.full([8], 2))
+    assert not torch.equal(STEPS["mixup"](batch, STRIDE).mels, batch.mels)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_noise_is_35_to_40_db_under_each_clip(device):
+    torch.manual_seed(0)
+    mels = (torch.rand(200, 64, 100) * torch.logspace(-2, 2, 200)[:, None, None]).double().to(device)
+    power = mels.square().mean((1, 2))
+    snr = 10 * (power / (Noise(snr_db=(35, 40))(mels).square().mean((1, 2)) - power)).log10()
+    assert (snr.min().item(), snr.max().item()) == pytest.approx((35, 40), abs=0.3)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_spec_augment_masks_two_stripes_each_way_at_the_mean_level(device):
+    torch.manual_seed(0)
+    mels = torch.randn(300, 64, 400, device=device).exp()
+    result = SpecAugment(masks=2, frames=64, bins=8)(mels)
+    masked = result != mels
+    frames, bins = masked.all(1), masked.all(2)
+    assert torch.equal(masked, frames[:, None] | bins[:, :, None])
+    assert 64 < frames.sum(1).max() <= 128 and 8 < bins.sum(1).max() <= 16
+    assert (result[masked] - 1).abs().max() < 0.05

@@ -81,10 +81,10 @@ def test_a_changed_file_or_setting_is_never_served_from_the_cache(clips, feature
 
 def test_a_build_that_is_killed_leaves_nothing_that_is_trusted_or_kept(clips, features, tmp_path):
     script = """
-import os, pickle, signal, sys
+import pickle, signal, sys
 from mtl_sed.data import cache
 read_mono = cache.read_mono
-cache.read_mono = lambda path, *rest: os.kill(os.getpid(), signal.SIGKILL) if path.stem == "3" else read_mono(path, *rest)
+cache.read_mono = lambda path, *rest: signal.raise_signal(9) if path.stem == "3" else read_mono(path, *rest)
 cache.cached_mels(*pickle.load(sys.stdin.buffer), "")
 """
     arguments = pickle.dumps((clips, features, tmp_path))

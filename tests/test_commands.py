@@ -57,7 +57,7 @@ def test_desed_with_short_and_missing_test_clips(tmp_path, command):
     metrics = metrics_in(run)
     assert (metrics["clips_scored"], metrics["clips_listed"]) == (9, 10)
     assert Predictions.load(run / "test/scores.npz").frames.offsets.max() == 1.0
-    assert "Alarm_bell_ringing" not in json.loads((run / "per_class.json").read_text())["collar_f1"]
+    assert "Alarm_bell_ringing" not in json.loads((run / "details.json").read_text())["per_class"]["collar_f1"]
 
     moved = root.rename(tmp_path / "moved")
     command("evaluate", f"run={run}", f"dataset.root={moved}", f"out={tmp_path}/again")
@@ -97,6 +97,8 @@ def test_a_sweep_gives_each_job_its_own_folder(tmp_path, command):
         ("post_processing.median_frames=4", "post_processing.median_frames=4: a median filter's length must be odd"),
         ("trainer.max_time=10min", "trainer.max_time=10min"),
         ("model.features.bands=4", "features.bands=4"),
+        ("tasks=[scene] alpha=1", "selection.metric=psds scores events, and the main task is scene"),
+        ("trainer.devices=0", "trainer.devices=0"),
         ("grouping=desed", "grouping puts in no group beep"),
     ],
 )
@@ -119,6 +121,7 @@ def test_evaluate_names_a_folder_that_is_no_run(tmp_path, command):
     [
         ("cli", "torch numpy hydra"),
         ("workflows.score", "torch hydra"),
+        ("workflows.report", "torch hydra"),
         ("detector", "pytorch_lightning hydra"),
         ("workflows.train", "psds_eval sed_eval"),
     ],

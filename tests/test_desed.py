@@ -5,8 +5,16 @@ import pytest
 from mtl_sed.data.corpus import recordings_of
 from mtl_sed.data.desed import PARTS
 from mtl_sed.errors import UserError
-from mtl_sed.workflows.assemble import build_data
-from tests.factories import DESED_DATA, make_config, needs_desed_tables, write_desed, write_desed_part, youtube_names
+from mtl_sed.workflows.assemble import read_corpus
+from tests.factories import (
+    DESED_DATA,
+    make_config,
+    make_data,
+    needs_desed_tables,
+    write_desed,
+    write_desed_part,
+    youtube_names,
+)
 
 
 @pytest.fixture
@@ -19,12 +27,15 @@ def config_for(root, *overrides):
 
 
 def read(root, *overrides):
-    config = config_for(root, *overrides)
-    return config.dataset.read(config.cache_dir).without_leaks()
+    return read_corpus(config_for(root, *overrides)).without_leaks()
 
 
 def usable(corpus):
     return {source.name: len(source.clips) for _, source in corpus.sources()}
+
+
+def test_the_baseline_skips_the_real_strong_clips(root):
+    assert "strong_real" not in usable(read_corpus(make_config("experiment=crnn", f"dataset.root={root}")))
 
 
 def test_every_source_is_read_and_synthetic_sets_may_share_names(root):
@@ -51,7 +62,7 @@ def test_no_source_trains_on_a_validation_or_test_video(root, source):
     ]
     (root / "audio" / PARTS["validation"].folder / leaks[0]).unlink()  # a test clip stays one when its audio is lost
     write_desed_part(root, source, leaks + youtube_names("fresh", 9))
-    data = build_data(config_for(root))
+    data = make_data(config_for(root))
     held_out = {clip.name for clip in data.corpus.tag_validation.listed}
     trained = {clip.name for clip in data.training.clips}
     assert not trained & (set(leaks[:3]) | held_out)
@@ -80,7 +91,7 @@ def test_missing_clips_are_counted_and_do_not_move_the_held_out_tenth(root):
 def test_any_training_source_may_be_absent(root, absent, quotas):
     (root / "metadata" / PARTS[absent[0]].table).unlink()
     shutil.rmtree(root / "audio" / PARTS[absent[-1]].folder)
-    data = build_data(config_for(root))
+    data = make_data(config_for(root))
     assert data.sampler.quotas == quotas
     assert len(next(iter(data.train_dataloader())).mels) == sum(quotas.values())
 
@@ -103,23 +114,23 @@ def test_users_copies_with_16k_folders_links_and_dcase_synth(root, tmp_path):
 
 
 def test_a_batch_has_event_and_acc_labels_and_marks_padding(root):
-    batch = next(iter(build_data(config_for(root)).test_dataloader()))
-    assert batch.audible.sum(1).tolist() == [16] * 10
-    assert batch.targets["events"].frames[2].nonzero().tolist() == [[frame, 2] for frame in range(3, 12)]
-    assert batch.targets["acc"].frames[2].nonzero().tolist() == [[frame, 2] for frame in range(3, 12)]
+    batch = next(iter(make_data(config_for(root)).test_dataloader()))
+    assert batch.audible.sum(1).tolist() == [8] * 10
+    assert batch.targets["events"].frames[2].nonzero().tolist() == [[frame, 2] for frame in range(2, 6)]
+    assert batch.targets["acc"].frames[2].nonzero().tolist() == [[frame, 2] for frame in range(2, 6)]
 
 
 def test_a_wrong_root_and_a_missing_test_set_are_named(root):
     with pytest.raises(UserError, match=r"dataset\.root=.*audio is not a DESED folder"):
         read(root / "audio")
     shutil.rmtree(root / "audio/eval")
-    with pytest.raises(UserError, match=r"dataset\.test=public_eval needs .*audio/eval/public"):
-        read(root, "dataset.test=public_eval")
+    with pytest.raises(UserError, match=r"no test clips.*10 have no audio, such as .*audio/eval/public"):
+        make_data(config_for(root, "dataset.test=public_eval"))
 
 
 def test_a_scene_task_is_refused_without_scene_labels(root):
     with pytest.raises(UserError, match="dataset=desed has no scene labels"):
-        build_data(config_for(root, "tasks=[events,scene]"))
+        make_data(config_for(root, "tasks=[events,scene]"))
 
 
 @needs_desed_tables

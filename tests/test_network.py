@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mtl_sed import Detector
-from mtl_sed.detector import score_events
+from mtl_sed.detector import score_clips
 from mtl_sed.errors import UserError
 from mtl_sed.features import MelMagnitudes, decibels
 from mtl_sed.nn import precision
 from mtl_sed.nn.dynamic_conv import FrequencyDynamicConv
 from mtl_sed.nn.gated_pool import GatedPool
-from mtl_sed.nn.heads import FrameHead
+from mtl_sed.nn.heads import FrameHead, FrameHeadSettings
 from mtl_sed.scoring.postprocessing import PostProcessing
 from tests.factories import DEVICES, make_batch, make_network
 
@@ -56,17 +56,18 @@ def test_a_clips_scores_do_not_depend_on_its_batch(model, device):
     network, batch = make_network(f"model={model}").to(device).eval(), make_batch([0, 0, 0], frames=20)
     batch.mels[0] *= 1000
     batch.audible[2, 5:] = False
-    together = score_events(network, batch.mels, batch.audible)
+    together = score_clips(network, batch.mels, batch.audible)
     for clip in range(3):
-        (alone,) = score_events(network, batch.mels[[clip]], batch.audible[[clip]])
+        (alone,) = score_clips(network, batch.mels[[clip]], batch.audible[[clip]])
         np.testing.assert_allclose(alone.frames, together[clip].frames, atol=1e-5)
-        np.testing.assert_allclose(alone.tags, together[clip].tags, atol=1e-5)
+        np.testing.assert_allclose(alone.by_task["events"], together[clip].by_task["events"], atol=1e-5)
     assert [len(output.frames) for output in together] == [20, 20, 5]
 
 
 def test_padding_has_no_say_in_a_clips_score():
     torch.manual_seed(0)
-    head, sequence = FrameHead(4, 4, 1, classes=1, dropout=0), 5 * torch.randn(1, 10, 4)
+    settings = FrameHeadSettings(gru_units=4, gru_layers=1, hidden_units=None, attention=True)
+    head, sequence = FrameHead(settings, 4, classes=1, dropout=0), 5 * torch.randn(1, 10, 4)
     logits = head(sequence, torch.arange(10)[None] < 3)
     torch.testing.assert_close(logits.clip.sigmoid(), logits.frames[:, :3].sigmoid().mean(1))
 

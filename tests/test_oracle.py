@@ -4,8 +4,9 @@ import pytest
 import torch
 
 from benchmarks.textbook import Textbook, task_loss
+from mtl_sed.batch import probabilities
 from mtl_sed.nn import chunks
-from mtl_sed.objective import LossSettings, Objective
+from mtl_sed.objective import Consistency, LossSettings, Objective
 from tests.factories import DEVICES, make_batch, make_network
 
 NO_DROPOUT = ("model.conv_dropout=0", "model.head_dropout=0")
@@ -47,9 +48,9 @@ def step_both(ours, textbook, device, autocast=False):
         with torch.no_grad():
             taught = ours(other, batch.audible)
         logits = ours(batch.mels, batch.audible)
-        loss = Objective({"events": 0.8, "acc": 0.2}, LossSettings(gamma=0.625, zeta=1, weak_weight=1))(
-            batch, logits, taught, 2
-        )["total"]
+        wanted = {task: probabilities(task, outputs) for task, outputs in taught.items()}
+        objective = Objective({"events": 0.8, "acc": 0.2}, LossSettings(gamma=0.625, zeta=1, weak_weight=1))
+        loss = objective(batch, logits, {"teacher": Consistency(logits, wanted, batch.audible, 2)})["total"]
     loss.backward()
 
     with torch.no_grad():

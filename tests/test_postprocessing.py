@@ -7,15 +7,14 @@ from mtl_sed.labels import Event
 from mtl_sed.scoring.postprocessing import PostProcessing
 from mtl_sed.scoring.predictions import ClipOutput, Predictions
 from mtl_sed.scoring.reference import Reference
-from mtl_sed.scoring.tags import macro_f1
 from mtl_sed.scoring.tuning import TuningSettings
 
 
 def predictions_of(clips, classes, tags=1.0):
     """From lists of scores, (classes, frames), with frames of one second."""
-    outputs = [ClipOutput(np.array(clip, float).T, np.full(len(classes), tags)) for clip in clips]
+    outputs = [ClipOutput(np.array(clip, float).T, {"events": np.full(len(classes), tags)}) for clip in clips]
     durations = {f"clip{index}": len(output.frames) for index, output in enumerate(outputs)}
-    return Predictions.of(outputs, durations, classes, 1.0)
+    return Predictions.of(outputs, durations, {"events": tuple(classes)}, 1.0)
 
 
 @given(st.lists(st.lists(st.floats(0, 1), min_size=1, max_size=30), min_size=1, max_size=4), st.integers(0, 25))
@@ -40,7 +39,9 @@ def test_events_end_with_their_clip():
 
 
 def test_the_last_frame_ends_with_the_audio():
-    predictions = Predictions.of([ClipOutput(np.ones((3, 1)), np.ones(1))], {"x": 0.15}, ["a"], 0.064)
+    predictions = Predictions.of(
+        [ClipOutput(np.ones((3, 1)), {"events": np.ones(1)})], {"x": 0.15}, {"events": ("a",)}, 0.064
+    )
     assert predictions.frames.detect(0.5) == {"x": [("a", 0, 0.15)]}
 
 
@@ -53,8 +54,3 @@ def test_the_search_gives_brief_events_short_filters_and_removes_long_glitches()
     tuning = TuningSettings(median_frames=7, search_up_to=51, silence_absent=False, threshold=0.5)
     tuned = tuning.tuned(predictions, Reference.of(events, events, {"clip0": 100}))
     assert tuned.median_frames == {"brief": 1, "long": 11, "unseen": 7}
-
-
-def test_tag_f1_counts_a_missed_class_as_zero():
-    present, detected = np.array([[1, 1, 0], [0, 1, 0]], bool), np.array([[1, 0, 1], [1, 0, 0]], bool)
-    assert macro_f1(detected, present) == pytest.approx((2 / 3 + 0) / 2)

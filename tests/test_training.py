@@ -11,19 +11,13 @@ from filelock import FileLock
 from pytorch_lightning import Callback, Trainer
 
 from mtl_sed.errors import UserError
-from mtl_sed.scoring.scorecard import Scorecard
+from mtl_sed.scoring.selection import SelectionSettings
 from mtl_sed.system import MultiTaskSystem, ramp
-from mtl_sed.workflows import results
-from mtl_sed.workflows.assemble import build_data, build_system
+from mtl_sed.workflows.assemble import build_network, build_system
 from mtl_sed.workflows.train import train
-from tests.factories import DEVICES, PROJECT, TINY_BATCH, TINY_CORPUS, make_config
+from tests.factories import DEVICES, PROJECT, TINY_BATCH, TINY_CORPUS, make_config, make_data, write_desed, write_tut
 
-
-@pytest.fixture(autouse=True)
-def exact_scores_alone(monkeypatch):
-    """As on a cluster image without psds_eval, which is also much quicker."""
-    monkeypatch.setattr(results, "missing_libraries", lambda: ["psds_eval"])
-    monkeypatch.setattr(results, "EXAMPLE_CLIPS", 0)
+pytestmark = pytest.mark.usefixtures("quick_scoring")
 
 
 def tiny(run_dir, *overrides):
@@ -47,10 +41,10 @@ def test_ramp():
 
 def test_the_teacher_averages_the_student_and_the_rate_follows_the_ramp(tmp_path):
     config = tiny(tmp_path, "teacher.decay=0.7", "optimizer.ramp_epochs=1")
-    data = build_data(config)
-    system = build_system(config, data)
+    data = make_data(config)
+    system = build_system(config, build_network(config, data.corpus), data)
     expected, rates = system.teacher.shared[0].conv.weight.clone(), []
-    decays = iter([1 / 2, 2 / 3, 0.7, 0.7, 0.7])
+    decays = iter([0, 1 / 2, 2 / 3, 0.7, 0.7])
 
     class Watch(Callback):
         def on_train_batch_start(self, trainer, *_):
@@ -73,12 +67,24 @@ def test_the_teacher_averages_the_student_and_the_rate_follows_the_ramp(tmp_path
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("experiment", sorted(path.stem for path in (PROJECT / "conf/experiment").glob("*.yaml")))
 def test_every_experiment_steps_and_is_scored(experiment, device, tmp_path):
-    sources = ["~dataset.sources"] if experiment == "crnn" else []
-    config = tiny(
-        tmp_path, f"experiment={experiment}", f"trainer.accelerator={device}", "trainer.max_steps=1", *sources
-    )
-    assert train(config)["clips_scored"] == 6
-    assert {name.split(".")[1] for name in detector_weights(tmp_path) if name.startswith("branches")} == {"events"}
+    root = (write_tut if experiment.startswith("tut") else write_desed)(tmp_path / "data")
+    own = {
+        "demo": TINY_CORPUS,
+        "tagger": [f"dataset.root={root}", "model=cnn14_narrow", "pretrained=null"],
+        "tss": [
+            f"dataset.root={root}",
+            "stage1=narrow",
+            "stage1.post_processing.threshold=0",
+            "stage1.quotas.unlabelled=2",
+        ],
+    }.get(experiment.split("_")[0], [f"dataset.root={root}"])
+    limits = [f"trainer.accelerator={device}", "trainer.max_steps=1", f"run_dir={tmp_path}/run"]
+    metrics = train(make_config(f"experiment={experiment}", *TINY_BATCH, *own, *limits))
+    kept = {"demo": {"events", "scene"}, "tagger": {"tags"}, "tut_mtl": {"events", "scene"}, "tut_scene": {"scene"}}
+    tasks = kept.get(experiment, {"events"})
+    assert {name.split(".")[1] for name in detector_weights(tmp_path / "run") if name.startswith("branches")} == tasks
+    keys = {"events": "frame_f1", "tags": "tag_map", "scene": "scene_f1"}
+    assert {task for task, key in keys.items() if key in metrics} == tasks
 
 
 def test_alpha_1_is_the_single_branch_system(tmp_path):
@@ -96,13 +102,7 @@ def test_a_run_is_finished_however_early_it_stops(override, tmp_path):
 
 def test_the_saved_network_is_the_best_on_validation_not_the_last(tmp_path, monkeypatch):
     scripted = iter([0.1, 0.2, 0.3, 0.9, 0.5, 0.4])  # student and teacher at each of three epochs
-    add_exact_psds = Scorecard.add_exact_psds
-
-    def scripted_score(card, scores):
-        add_exact_psds(card, scores)
-        card.overall = {"psds1_exact": next(scripted, 0.0), "psds2_exact": 0.0}
-
-    monkeypatch.setattr(Scorecard, "add_exact_psds", scripted_score)
+    monkeypatch.setattr(SelectionSettings, "scores", lambda *_: {"psds": next(scripted, 0.0)})
     train(tiny(tmp_path / "three", "trainer.max_epochs=3"))
     train(tiny(tmp_path / "two", "trainer.max_epochs=2"))
     saved, after_two = detector_weights(tmp_path / "three"), checkpoint(tmp_path / "two")["state_dict"]
@@ -160,7 +160,7 @@ def test_losses_and_throughput_are_logged(tmp_path):
     with (tmp_path / "logs/version_0/metrics.csv").open() as file:
         row = {key: float(value) for key, value in next(csv.DictReader(file)).items() if value}
     assert row["loss/total"] == pytest.approx(
-        0.8 * row["loss/events"] + 0.1 * row["loss/acc"] + 0.1 * row["loss/scene"]
+        0.8 * row["loss/events"] + 0.2 * (row["loss/acc"] + 0.1 * row["loss/scene"]) / 1.1
     )
     assert row["clips_per_second"] == pytest.approx(4 / row["step_seconds"])
 

@@ -1,4 +1,3 @@
 name: desed
 root: ???
-sources: [synthetic, strong_real, weak, unlabelled]
 test: validation # or public_eval

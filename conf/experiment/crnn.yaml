@@ -6,7 +6,6 @@ defaults:
 
 tasks: [events]
 alpha: 1
-dataset:
-  sources: [synthetic, weak, unlabelled]
+skip_sources: [strong_real]
 loss: { gamma: 0, zeta: 0 }
 post_processing: { search_up_to: null, silence_absent: false }

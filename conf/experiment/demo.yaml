@@ -6,6 +6,9 @@ defaults:
 
 tasks: [events, acc, scene]
 quotas: { strong: 8, weak: 2, unlabelled: 2 }
+loss: { weak_weight: 0.1 } # with so few weak clips, their term would drown the rest
+weighting: { auxiliary_shares: { scene: 0.1 } }
+augment: { time_mask: null }
 optimizer: { lr: 1.0e-2, ramp_epochs: 0.5 }
 teacher: { decay: 0.9, consistency: 0.5 }
-trainer: { max_epochs: 6, check_val_every_n_epoch: 2 }
+trainer: { max_epochs: 9, check_val_every_n_epoch: 3 }

@@ -23,8 +23,8 @@ frame_branch: # events and ACC each get one
   band_pooling: [2, 2, 2, 2, 2, 2]
   time_pooling: [2, 1, 1, 1, 1, 1]
 clip_branch: ${.frame_branch} # the scene's
-gru_units: 128
-gru_layers: 2
+frame_head: { gru_units: 128, gru_layers: 2, hidden_units: null, attention: true }
+clip_head: { hidden_units: null, flatten: false }
 conv_dropout: 0.5
 head_dropout: 0.5
 norm_momentum: 0.99

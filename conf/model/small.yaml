@@ -4,17 +4,15 @@ defaults:
   - _self_
 
 features:
-  window_size: 1024
-  hop: 512
-  bands: 32
+  hop: 1024
+  bands: 48
 shared:
   channels: [8]
 frame_branch:
   channels: [16, 16]
   band_pooling: [2, 2]
   time_pooling: [1, 1]
-gru_units: 24
-gru_layers: 1
+frame_head: { gru_units: 24, gru_layers: 1 }
 conv_dropout: 0
 head_dropout: 0.1
 norm_momentum: 0.1

@@ -40,7 +40,8 @@ class Mixup(Settings):
     def __call__(self, batch: Batch, stride: int) -> Batch:
         kinds, device = batch.kinds, batch.kinds.device
         beta = torch.full([len(LABEL_KINDS)], self.beta, device=device)
-        mixed = (torch.rand((), device=device) < self.probability) & (kinds != LABEL_KINDS.index("unlabelled"))
+        labelled = torch.stack([t.frames_known | t.clip_known for t in batch.targets.values()]).any(0)
+        mixed = (torch.rand((), device=device) < self.probability) & labelled
         weights = torch.distributions.Beta(beta, beta, validate_args=False).sample()[kinds]
         own = torch.arange(len(kinds), device=device)
         partners = own.scatter(
@@ -119,11 +120,50 @@ class FilterAugment(Settings):
         return mels * (10 ** (db / 20)).gather(1, band_of_bin)[..., None]
 
 
+class Noise(Settings):
+    """Add noise to each clip's mels, as a power, at a random signal-to-noise ratio."""
+
+    snr_db: tuple[float, float]
+
+    def __call__(self, mels: Tensor) -> Tensor:
+        """(clips, bins, frames)."""
+        lowest, highest = self.snr_db
+        snr_db = lowest + (highest - lowest) * torch.rand(len(mels), 1, 1, device=mels.device)
+        level = mels.square().mean((1, 2), keepdim=True).sqrt() * 10 ** (-snr_db / 20)
+        return mels.hypot(level * torch.randn_like(mels))
+
+
+class SpecAugment(Settings):
+    """Set random stretches of time and of frequency to the clip's mean level in decibels."""
+
+    masks: PositiveInt  # along each axis
+    frames: NonNegativeInt  # the most input frames of a mask
+    bins: NonNegativeInt
+
+    def __call__(self, mels: Tensor) -> Tensor:
+        """(clips, bins, frames)."""
+        audible = mels > 0
+        log_mean = mels.log().where(audible, 0).sum((1, 2), keepdim=True) / audible.sum((1, 2), keepdim=True).clamp(
+            min=1
+        )
+        masked = self._stripes(mels, 1, self.bins)[:, :, None] | self._stripes(mels, 2, self.frames)[:, None]
+        return torch.where(masked & audible, log_mean.exp(), mels)
+
+    def _stripes(self, mels: Tensor, axis: int, widest: int) -> Tensor:
+        size, shape = mels.shape[axis], (len(mels), self.masks, 1)
+        widths = torch.randint(min(widest, size) + 1, shape, device=mels.device)
+        firsts = (torch.rand(shape, device=mels.device) * (size - widths + 1)).long()
+        positions = torch.arange(size, device=mels.device)
+        return ((positions >= firsts) & (positions < firsts + widths)).any(1)
+
+
 class Augmentation(Settings):
     shift: Shift | None = None
     mixup: Mixup | None = None
     time_mask: TimeMask | None = None
     filter: FilterAugment | None = None
+    spec_augment: SpecAugment | None = None
+    noise: Noise | None = None
 
     def __call__(self, batch: Batch, stride: int) -> Batch:
         """The steps that change labels, which student and teacher share. `stride`: input frames per output frame."""
@@ -135,4 +175,7 @@ class Augmentation(Settings):
 
     def view(self, mels: Tensor) -> Tensor:
         """The steps that leave labels alone, drawn anew for each network."""
-        return mels if self.filter is None else self.filter(mels)
+        for step in (self.filter, self.spec_augment, self.noise):
+            if step is not None:
+                mels = step(mels)
+        return mels

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from mtl_sed.audio import audio_seconds, read_mono
 from mtl_sed.errors import UserError, some
 from mtl_sed.features import FeatureSettings, MelMagnitudes, decibels, frames_covering
-from mtl_sed.files import replacing
+from mtl_sed.files import fingerprint, replacing
 from mtl_sed.labels import Clip
 
 CACHE_VERSION = 1  # raise it when an entry's content changes
@@ -64,8 +64,7 @@ def band_statistics(entries: Sequence[CachedMels]) -> tuple[np.ndarray, np.ndarr
 def _key(clips: Sequence[Clip], settings: FeatureSettings) -> str:
     digest = hashlib.sha256(f"{CACHE_VERSION} {settings.model_dump_json()}".encode())
     for clip in clips:
-        status = clip.audio.stat()
-        digest.update(ascii((str(clip.audio), status.st_size, status.st_mtime_ns, clip.start, clip.end)).encode())
+        digest.update(ascii((*fingerprint(clip.audio), clip.start, clip.end)).encode())
     return digest.hexdigest()[:32]
 
 

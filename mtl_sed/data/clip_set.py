@@ -36,6 +36,7 @@ class ClipSet(Dataset[Batch]):
         cache_dir: Path,
     ) -> None:
         sources = [source for source in sources if source.clips]
+        self.listed = [clip for source in sources for clip in source.listed]
         self.tasks = tasks
         self.grid = grid
         self.entries = [cached_mels(source.clips, features, cache_dir, source.name) for source in sources]

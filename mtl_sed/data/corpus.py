@@ -1,13 +1,18 @@
 """A corpus as every reader yields it, and the rules that keep its splits apart."""
 
 import hashlib
+import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mtl_sed.labels import Clip, LabelKind
+from mtl_sed.audio import audio_seconds
+from mtl_sed.labels import Clip, Event, LabelKind, clip_name
 from mtl_sed.settings import Settings
+
+SHORTEST_CLIP = 0.02  # seconds: a remainder of less than one frame stays with the clip before it
 
 
 @dataclass(frozen=True)
@@ -31,14 +36,56 @@ class Source:
         return replace(self, clips=kept, withheld=self.withheld + len(self.clips) - len(kept))
 
     def held_out(self, share: float) -> "Source":
-        """A share of the recordings, which depends on their names alone: not on the seed, row order or lost audio."""
-        recordings = sorted(recordings_of(self.listed), key=lambda name: hashlib.sha256(name.encode()).digest())
-        chosen = set(recordings[: round(share * len(recordings))])
+        """A share of each scene's recordings, chosen by their names alone: not by the seed, row order or lost audio."""
+        by_scene = defaultdict(set)
+        for clip in self.listed:
+            by_scene[clip.scene].add(clip.recording)
+        chosen: set[str] = set()
+        for recordings in by_scene.values():
+            count = min(max(1, round(share * len(recordings))), len(recordings) - 1)
+            chosen.update(sorted(recordings, key=lambda name: hashlib.sha256(name.encode()).digest())[:count])
         return Source.of(f"{self.name}, held out", self.kind, [c for c in self.listed if c.recording in chosen])
 
+    def cut(self, clip_seconds: float) -> "Source":
+        """Each file as consecutive clips. One with no audio is taken to end with its last event."""
+        pieces = []
+        for file in self.listed:
+            seconds = audio_seconds(file.audio) if file.audio.is_file() else file.labelled_seconds
+            pieces += cut_file(file, seconds, clip_seconds)
+        return Source.of(self.name, self.kind, pieces)
 
-def recordings_of(clips: Sequence[Clip]) -> set[str]:
+    def why_unusable(self) -> str:
+        if not self.listed:
+            return f"{self.name} has no table, or an empty one"
+        return f"{self.name} lists {len(self.listed)} clips, of which {self.missing} have no audio, such as " + str(
+            next((clip.audio for clip in self.listed if not clip.audio.is_file()), "none")
+        )
+
+
+def cut_file(file: Clip, seconds: float, clip_seconds: float) -> list[Clip]:
+    """No audio is dropped, and an event that crosses a cut is split there."""
+    count = max(1, math.ceil((seconds - SHORTEST_CLIP) / clip_seconds))
+    pieces = []
+    for index in range(count):
+        start, end = index * clip_seconds, seconds if index == count - 1 else (index + 1) * clip_seconds
+        spans = (
+            (e.label, round(max(e.onset, start) - start, 6), round(min(e.offset, end) - start, 6))
+            for e in file.events or ()
+        )
+        events = tuple(Event(*span) for span in spans if span[2] > span[1])
+        name = f"{clip_name(file.name)}-{index:03}"
+        pieces.append(replace(file, name=name, start=start, end=end, events=None if file.events is None else events))
+    return pieces
+
+
+def recordings_of(clips: Iterable[Clip]) -> set[str]:
     return {clip.recording for clip in clips}
+
+
+def labels_digest(clips: Iterable[Clip]) -> str:
+    """The same for the same clips and labels, wherever they are stored and in whatever order."""
+    rows = sorted(ascii((c.name, [*map(tuple, c.events or ())], sorted(c.tags or ()), c.scene)) for c in clips)
+    return hashlib.sha256("\n".join(rows).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -50,6 +97,18 @@ class Corpus:
     tag_validation: Source | None = None
     scene_classes: tuple[str, ...] = ()
     reserved: frozenset[str] = frozenset()  # recordings of test sets that this run does not score
+    long_files: bool = False  # whether the files are yet to be cut into clips
+
+    def in_clips(self, clip_seconds: float) -> "Corpus":
+        if not self.long_files:
+            return self
+        return replace(
+            self,
+            training=tuple(source.cut(clip_seconds) for source in self.training),
+            validation=self.validation.cut(clip_seconds),
+            test=self.test.cut(clip_seconds),
+            long_files=False,
+        )
 
     def without_leaks(self) -> "Corpus":
         """No training on a validation or test recording, and no validation on a test recording."""
@@ -67,11 +126,11 @@ class Corpus:
     def sources(self) -> list[tuple[str, Source]]:
         """Every source with its split."""
         validation = [source for source in (self.validation, self.tag_validation) if source]
-        splits = {"training": self.training, "validation": validation, "test": [self.test]}
+        splits: dict[str, Sequence[Source]] = {"training": self.training, "validation": validation, "test": [self.test]}
         return [(split, source) for split, sources in splits.items() for source in sources]
 
 
 class CorpusReader(Settings):
     @abstractmethod
     def read(self, cache_dir: Path) -> Corpus:
-        """List the clips. No audio is decoded."""
+        """List the files with their labels. No audio is opened, and none need be there."""

@@ -57,20 +57,15 @@ PARTS = {
 class Desed(CorpusReader):
     name: Literal["desed"]
     root: AbsolutePath
-    sources: tuple[Literal["synthetic", "strong_real", "weak", "unlabelled"], ...]
     test: Literal["validation", "public_eval"]
 
     def read(self, cache_dir: Path) -> Corpus:
         if not (self.root / "metadata").is_dir():
             raise UserError(f"dataset.root={self.root} is not a DESED folder: it should hold metadata/ and audio/")
         tests = {name: self._source(name) for name in ("validation", "public_eval")}
-        if not tests[self.test].clips:
-            part = PARTS[self.test]
-            raise UserError(
-                f"dataset.test={self.test} needs the table {self.root / 'metadata' / part.table} "
-                f"and its clips in {self.root / 'audio' / part.folder}"
-            )
-        training = {name: self._source(name) for name in PARTS if name in self.sources}
+        if not tests[self.test].listed:
+            raise UserError(f"dataset.test={self.test} needs {self.root / 'metadata' / PARTS[self.test].table}")
+        training = {name: self._source(name) for name in ("synthetic", "strong_real", "weak", "unlabelled")}
         validation = self._source("synthetic_validation")
         strong = [source for source in training.values() if source.kind == "strong" and source.clips]
         if not validation.clips and strong:
@@ -80,7 +75,7 @@ class Desed(CorpusReader):
             tuple(training.values()),
             validation,
             tests[self.test],
-            tag_validation=training["weak"].held_out(VALIDATION_SHARE) if "weak" in training else None,
+            tag_validation=training["weak"].held_out(VALIDATION_SHARE),
             reserved=frozenset(name for source in tests.values() for name in recordings_of(source.listed)),
         )
 

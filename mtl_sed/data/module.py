@@ -18,6 +18,21 @@ from mtl_sed.labels import LABEL_KINDS, LabelKind
 from mtl_sed.tasks import Task
 
 
+def require_scorable(source: Source, split: str) -> None:
+    if not any(clip.present for clip in source.clips):
+        raise UserError(f"there are no {split} clips with events: {source.why_unusable()}")
+
+
+def require_trainable(corpus: Corpus, quotas: Mapping[LabelKind, int]) -> list[Source]:
+    """The sources that batches draw on."""
+    require_scorable(corpus.test, "test")
+    drawn = [source for source in corpus.training if source.clips and quotas.get(source.kind)]
+    if not any(clip.present for source in drawn for clip in source.clips):
+        found = ", ".join(f"{len(source.clips)} of {len(source.listed)} in {source.name}" for source in corpus.training)
+        raise UserError(f"there are no labelled training clips of a kind that quotas asks for (usable: {found})")
+    return drawn
+
+
 class SoundDataModule(LightningDataModule):
     """Decodes every split when it is made, so that a broken test clip stops a run before training, not after."""
 
@@ -31,24 +46,21 @@ class SoundDataModule(LightningDataModule):
         seed: int,
         cache_dir: Path,
     ) -> None:
+        """The first task is the main one. A tagger is validated on the held-out weak clips, if there are any."""
         super().__init__()
         self.corpus = corpus = corpus.without_leaks()
-        drawn = [source for source in corpus.training if source.clips and quotas.get(source.kind)]
-        if all(source.kind == "unlabelled" for source in drawn):
-            found = ", ".join(f"{len(s.clips)} of {len(s.listed)} in {s.name}" for s in corpus.training)
-            raise UserError(f"there are no labelled training clips of a kind that quotas asks for (usable: {found})")
-        if not any(clip.events for clip in corpus.validation.clips):
-            raise UserError(f"there are no validation clips with timed events in {corpus.validation.name}")
-        if not any(clip.events for clip in corpus.test.clips):
-            raise UserError(f"there are no test clips with timed events in {corpus.test.name}")
+        drawn = require_trainable(corpus, quotas)
+        tagged = corpus.tag_validation
+        tagged = tagged if tagged and any(clip.tags for clip in tagged.clips) else None
+        validation = tagged if tagged and tasks[0].name == "tags" else corpus.validation
+        require_scorable(validation, "validation")
 
         def clip_set(*sources: Source) -> ClipSet:
             return ClipSet(sources, tasks, features, grid, cache_dir)
 
         self.test = clip_set(corpus.test)
-        self.validation = clip_set(corpus.validation)
-        tagged = corpus.tag_validation
-        self.tag_validation = clip_set(tagged) if tagged and tagged.clips else None
+        self.validation = clip_set(validation)
+        self.tag_validation = clip_set(tagged) if tagged else None
         self.training = clip_set(*drawn)
         pools = {kind: np.flatnonzero(self.training.kinds == index) for index, kind in enumerate(LABEL_KINDS)}
         self.sampler = QuotaSampler(pools, quotas, seed)

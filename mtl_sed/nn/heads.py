@@ -1,42 +1,67 @@
 """From a branch's feature sequence to its logits."""
 
 import torch
+from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
-from mtl_sed.batch import Logits
+from mtl_sed.batch import Outputs
+from mtl_sed.settings import Settings
+
+
+class FrameHeadSettings(Settings):
+    gru_units: PositiveInt
+    gru_layers: PositiveInt
+    hidden_units: PositiveInt | None
+    attention: bool  # otherwise a clip's score is its highest frame's
+
+
+class ClipHeadSettings(Settings):
+    hidden_units: PositiveInt | None
+    flatten: bool  # otherwise the mean over time
+
+
+def _classifier(features: int, hidden_units: int | None, classes: int) -> nn.Module:
+    if hidden_units is None:
+        return nn.Linear(features, classes)
+    return nn.Sequential(nn.Linear(features, hidden_units), nn.ReLU(), nn.Linear(hidden_units, classes))
 
 
 class FrameHead(nn.Module):
-    """A BiGRU, a sigmoid layer for frames, and attention that pools the frames into clip scores."""
+    """A BiGRU, a sigmoid layer for frames, and pooling of the frames into clip scores."""
 
-    def __init__(self, features: int, units: int, layers: int, classes: int, dropout: float) -> None:
+    def __init__(self, settings: FrameHeadSettings, features: int, classes: int, dropout: float) -> None:
         super().__init__()
-        self.gru = nn.GRU(features, units, layers, batch_first=True, bidirectional=True)
+        self.gru = nn.GRU(features, settings.gru_units, settings.gru_layers, batch_first=True, bidirectional=True)
         self.dropout = nn.Dropout(dropout)
-        self.frames = nn.Linear(2 * units, classes)
-        self.attention = nn.Linear(2 * units, classes)
+        self.frames = _classifier(2 * settings.gru_units, settings.hidden_units, classes)
+        self.attention = nn.Linear(2 * settings.gru_units, classes) if settings.attention else None
 
-    def forward(self, sequence: Tensor, audible: Tensor) -> Logits:
+    def forward(self, sequence: Tensor, audible: Tensor) -> Outputs:
         """(clips, frames, features) and (clips, frames)."""
         states = self.dropout(self.gru(sequence)[0])
-        frames = self.frames(states)
-        log_weights = self.attention(states).log_softmax(-1).masked_fill(~audible[..., None], -torch.inf)
+        frames, padding = self.frames(states), ~audible[..., None]
+        if self.attention is None:
+            return Outputs(frames, frames.masked_fill(padding, -torch.inf).amax(1))
+        log_weights = self.attention(states).log_softmax(-1).masked_fill(padding, -torch.inf)
         # The logit of sum(w * p) / sum(w), which stays finite when p rounds to 0 or 1.
         present = (log_weights + logsigmoid(frames)).logsumexp(1)
         absent = (log_weights + logsigmoid(-frames)).logsumexp(1)
-        return Logits(frames, present - absent)
+        return Outputs(frames, present - absent)
 
 
 class ClipHead(nn.Module):
-    """A linear layer on the mean over time."""
-
-    def __init__(self, features: int, classes: int, dropout: float) -> None:
+    def __init__(self, settings: ClipHeadSettings, steps: int, features: int, classes: int, dropout: float) -> None:
         super().__init__()
+        self.flatten = settings.flatten
         self.dropout = nn.Dropout(dropout)
-        self.clip = nn.Linear(features, classes)
+        self.clip = _classifier(steps * features if self.flatten else features, settings.hidden_units, classes)
 
-    def forward(self, sequence: Tensor, audible: Tensor) -> Logits:
+    def forward(self, sequence: Tensor, audible: Tensor) -> Outputs:
         """(clips, steps, features) and (clips, frames)."""
-        weights = nn.functional.adaptive_avg_pool1d(audible.to(sequence.dtype), sequence.shape[1])[..., None]
-        return Logits(None, self.clip(self.dropout((weights * sequence).sum(1) / weights.sum(1))))
+        if self.flatten:
+            summary = sequence.flatten(1)
+        else:
+            weights = nn.functional.adaptive_avg_pool1d(audible.to(sequence.dtype), sequence.shape[1])[..., None]
+            summary = (weights * sequence).sum(1) / weights.sum(1)
+        return Outputs(None, self.clip(self.dropout(summary)))

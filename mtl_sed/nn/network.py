@@ -5,34 +5,36 @@ from collections.abc import Collection, Mapping
 from typing import Annotated, Literal, Self
 
 import torch
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from mtl_sed.batch import Logits
+from mtl_sed.batch import Outputs
 from mtl_sed.features import FeatureSettings, decibels
 from mtl_sed.nn.blocks import StackSettings, build_stack
-from mtl_sed.nn.heads import ClipHead, FrameHead
+from mtl_sed.nn.heads import ClipHead, ClipHeadSettings, FrameHead, FrameHeadSettings
 from mtl_sed.nn.precision import without_autocast
 from mtl_sed.settings import Probability, Settings
-from mtl_sed.tasks import has_frames
+from mtl_sed.tasks import has_frames, is_exclusive
 
 Dropout = Annotated[float, Field(ge=0, lt=1)]
 
 
 class NetworkSettings(Settings):
     features: FeatureSettings
-    scaling: Literal["training_set", "clip_range"]
+    scaling: Literal["training_set", "clip_range", "batch_norm"]
     shared: StackSettings
     frame_branch: StackSettings
     clip_branch: StackSettings
-    gru_units: PositiveInt
-    gru_layers: PositiveInt
+    frame_head: FrameHeadSettings
+    clip_head: ClipHeadSettings
     conv_dropout: Dropout
     head_dropout: Dropout
     norm_momentum: Probability
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if not self.shared.channels:
+            raise ValueError("shared needs at least one block")
         for branch in (self.frame_branch, self.clip_branch):
             if self.bands_left(branch) == 0:
                 raise ValueError(f"band_pooling leaves nothing of features.bands={self.features.bands}")
@@ -58,7 +60,7 @@ class NetworkSettings(Settings):
 
 
 class Scaling(nn.Module):
-    """Decibels, standardised by the training set or stretched to [-1, 1]. A clip never sees its batch."""
+    """Decibels, standardised for each band or stretched to [-1, 1]. A clip that is scored never sees its batch."""
 
     mean: Tensor
     deviation: Tensor
@@ -67,12 +69,15 @@ class Scaling(nn.Module):
         super().__init__()
         self.db_range = settings.features.db_range
         self.by_clip = settings.scaling == "clip_range"
+        self.norm = nn.BatchNorm1d(settings.features.bands) if settings.scaling == "batch_norm" else None
         self.register_buffer("mean", torch.zeros(settings.features.bands))
         self.register_buffer("deviation", torch.ones(settings.features.bands))
 
     def forward(self, mels: Tensor) -> Tensor:
         """(clips, bands, frames)."""
         levels = decibels(mels, self.db_range).to(self.mean.dtype)
+        if self.norm:
+            return self.norm(levels)
         if self.by_clip:
             lowest, highest = levels.amin((1, 2), keepdim=True), levels.amax((1, 2), keepdim=True)
             return 2 * (levels - lowest) / (highest - lowest + 1e-8) - 1
@@ -82,24 +87,27 @@ class Scaling(nn.Module):
 class Branch(nn.Module):
     def __init__(self, settings: NetworkSettings, task: str, classes: int) -> None:
         super().__init__()
-        stack = settings.frame_branch if has_frames(task) else settings.clip_branch
+        stack = settings.clip_branch if is_exclusive(task) else settings.frame_branch
         self.blocks = build_stack(stack, settings.shared.channels[-1], settings.conv_dropout, settings.norm_momentum)
-        features = settings.bands_left(stack) * stack.channels[-1]
+        self.has_frames = has_frames(task)
+        features = settings.bands_left(stack) * (settings.shared.channels + stack.channels)[-1]
         self.head: nn.Module
-        if has_frames(task):
-            self.head = FrameHead(features, settings.gru_units, settings.gru_layers, classes, settings.head_dropout)
+        if is_exclusive(task):
+            steps = settings.features.clip_frames // (settings.shared.time_stride * stack.time_stride)
+            self.head = ClipHead(settings.clip_head, steps, features, classes, settings.head_dropout)
         else:
-            self.head = ClipHead(features, classes, settings.head_dropout)
+            self.head = FrameHead(settings.frame_head, features, classes, settings.head_dropout)
 
-    def forward(self, maps: Tensor, audible: Tensor) -> Logits:
+    def forward(self, maps: Tensor, audible: Tensor) -> Outputs:
         sequence = self.blocks(maps).transpose(1, 2).flatten(2)
         with without_autocast(sequence):  # a recurrence compounds rounding errors
-            return self.head(sequence.to(next(self.head.parameters()).dtype), audible)
+            logits = self.head(sequence.to(next(self.head.parameters()).dtype), audible)
+        return logits if self.has_frames else Outputs(None, logits.clip)
 
 
 class Network(nn.Module):
     def __init__(self, settings: NetworkSettings, classes: Mapping[str, tuple[str, ...]]) -> None:
-        """`classes` has an entry for each task."""
+        """`classes` has an entry for each task, the main one first."""
         super().__init__()
         self.settings = settings
         self.classes = dict(classes)
@@ -107,10 +115,14 @@ class Network(nn.Module):
         self.shared = build_stack(settings.shared, 1, settings.conv_dropout, settings.norm_momentum)
         self.branches = nn.ModuleDict({task: Branch(settings, task, len(names)) for task, names in classes.items()})
 
-    def forward(self, mels: Tensor, audible: Tensor, tasks: Collection[str] | None = None) -> dict[str, Logits]:
+    def forward(self, mels: Tensor, audible: Tensor, tasks: Collection[str] | None = None) -> dict[str, Outputs]:
         """Mel magnitudes (clips, bands, input frames), and which output frames are not padding (clips, frames)."""
         maps = self.shared(self.scaling(mels)[..., None])
         return {task: self.branches[task](maps, audible) for task in tasks or self.branches}
+
+    @property
+    def main_task(self) -> str:
+        return next(iter(self.classes))
 
     def keeping(self, tasks: Collection[str]) -> "Network":
         """A copy with these tasks' branches alone."""

@@ -64,13 +64,11 @@ def collar_metrics(detections: Detections, reference: Reference) -> tuple[dict[s
 
 
 @_quiet()
-def segment_metrics(
-    detections: Detections, reference: Reference, seconds: float = SEGMENT_SECONDS
-) -> tuple[dict[str, float], float, float]:
+def segment_metrics(detections: Detections, reference: Reference) -> tuple[dict[str, float], float, float]:
     """F1 for each class, F1 over all segments, and the error rate."""
     from sed_eval.sound_event import SegmentBasedMetrics
 
-    metrics = SegmentBasedMetrics(_all_labels(detections, reference), time_resolution=seconds)
+    metrics = SegmentBasedMetrics(_all_labels(detections, reference), time_resolution=SEGMENT_SECONDS)
     return *_f1_scores(metrics, detections, reference), float(metrics.overall_error_rate()["error_rate"])
 
 

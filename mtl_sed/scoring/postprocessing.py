@@ -36,7 +36,7 @@ class PostProcessing(Settings):
         frames = predictions.frames
         if not self.silence_absent:
             return frames.values
-        return np.minimum(frames.values, predictions.tags.T[:, frames.clip_of_frame()], order="C")
+        return np.minimum(frames.values, predictions.clip_scores["events"].T[:, frames.clip_of_frame()], order="C")
 
 
 class MedianFilter:

@@ -1,10 +1,10 @@
 """A network's scores for a set of clips, before post-processing, and their file."""
 
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,46 +13,68 @@ from mtl_sed.files import replacing
 from mtl_sed.scoring.frame_scores import FrameScores
 
 FORMAT_VERSION = 1
+FRAME_ARRAYS = ("bounds", "onsets", "offsets", "values")
 
 
 class ClipOutput(NamedTuple):
-    frames: np.ndarray  # (frames, classes), without padding
-    tags: np.ndarray  # (classes,)
+    frames: np.ndarray | None  # the events', (frames, classes), without padding
+    by_task: dict[str, np.ndarray]  # (classes,)
 
 
 @dataclass(frozen=True)
 class Predictions:
-    frames: FrameScores
-    tags: np.ndarray  # (clips, classes)
+    clips: tuple[str, ...]
+    classes: Mapping[str, tuple[str, ...]]  # of each task
+    clip_scores: Mapping[str, np.ndarray]  # of each task, (clips, classes)
+    frame_scores: FrameScores | None  # of the events task
+
+    @property
+    def frames(self) -> FrameScores:
+        if self.frame_scores is None:
+            raise UserError(f"this model has no frame scores: its tasks are {', '.join(self.classes)}")
+        return self.frame_scores
 
     @classmethod
     def of(
-        cls, outputs: Iterable[ClipOutput], durations: Mapping[str, float], classes: Sequence[str], frame_seconds: float
+        cls,
+        outputs: Sequence[ClipOutput],
+        durations: Mapping[str, float],
+        classes: Mapping[str, tuple[str, ...]],
+        frame_seconds: float,
     ) -> "Predictions":
         """`outputs` are in the order of `durations`. A clip's last frame ends where its audio does."""
-        clips, tags = {}, []
+        timed = {}
         for (name, seconds), output in zip(durations.items(), outputs, strict=True):
-            if not (np.isfinite(output.frames).all() and np.isfinite(output.tags).all()):
+            if not all(np.isfinite(scores).all() for scores in output.by_task.values()):
                 raise UserError(
                     f"the network's scores for {name} are NaN; training has diverged, so lower optimizer.lr"
                 )
-            edges = np.minimum(np.arange(len(output.frames) + 1) * frame_seconds, seconds).round(6)
-            clips[name] = (edges, output.frames)
-            tags.append(output.tags)
-        return cls(FrameScores.join(classes, clips), np.array(tags, np.float64))
+            if output.frames is not None:
+                edges = np.minimum(np.arange(len(output.frames) + 1) * frame_seconds, seconds).round(6)
+                timed[name] = (edges, output.frames)
+        scores = {task: np.array([output.by_task[task] for output in outputs], float) for task in outputs[0].by_task}
+        frames = FrameScores.join(classes["events"], timed) if timed else None
+        return cls(tuple(durations), {task: classes[task] for task in scores}, scores, frames)
 
     def save(self, path: Path) -> None:
-        arrays = {field.name: getattr(self.frames, field.name) for field in fields(FrameScores)}
+        arrays: dict[str, Any] = {"format_version": FORMAT_VERSION, "clips": self.clips, "tasks": list(self.classes)}
+        for task, classes in self.classes.items():
+            arrays |= {f"{task}_classes": classes, f"{task}_clip_scores": self.clip_scores[task]}
+        if self.frame_scores is not None:
+            arrays |= {name: getattr(self.frame_scores, name) for name in FRAME_ARRAYS}
         with replacing(path) as draft:
-            np.savez_compressed(draft, format_version=FORMAT_VERSION, tags=self.tags, **arrays)
+            np.savez_compressed(draft, **arrays)
 
     @classmethod
     def load(cls, path: Path) -> "Predictions":
         try:
             with np.load(path, allow_pickle=False) as file:
                 require_format(file["format_version"].item(), FORMAT_VERSION, path)
-                names = (tuple(file[key].tolist()) for key in ("clips", "classes"))
-                arrays = (file[key] for key in ("bounds", "onsets", "offsets", "values"))
-                return cls(FrameScores(*names, *arrays), file["tags"])  # type: ignore[arg-type]
+                clips = tuple(file["clips"].tolist())
+                classes = {task: tuple(file[f"{task}_classes"].tolist()) for task in file["tasks"].tolist()}
+                frames = None
+                if "events" in classes:
+                    frames = FrameScores(clips, classes["events"], *(file[name] for name in FRAME_ARRAYS))
+                return cls(clips, classes, {task: file[f"{task}_clip_scores"] for task in classes}, frames)
         except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
             raise UserError(f"{path} is damaged: {error}") from None

@@ -1,18 +1,20 @@
-"""The right answers for a test set."""
+"""The right answers for a set of clips."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from mtl_sed.errors import UserError
-from mtl_sed.labels import Event
+from mtl_sed.labels import Clip, Event
 
 
 @dataclass(frozen=True)
 class Reference:
+    listed: Mapping[str, tuple[Event, ...]]  # the whole set, with the clips that could not be scored
     events: Mapping[str, tuple[Event, ...]]  # of each clip that is scored, also those with none
     durations: Mapping[str, float]  # PSDS alone needs them
-    clips_listed: int
+    tags: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    scenes: Mapping[str, str] = field(default_factory=dict)
+    recordings: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -20,9 +22,18 @@ class Reference:
     ) -> "Reference":
         """Clips that are listed but not scored leave the reference, and are only counted."""
         events = {clip: listed[clip] for clip in scored}
-        if not any(events.values()):
-            raise UserError("the reference has no events in the clips to be scored")
-        return cls(events, {clip: durations[clip] for clip in events if clip in durations}, len(listed))
+        return cls(listed, events, {clip: durations[clip] for clip in events if clip in durations})
+
+    @classmethod
+    def of_clips(cls, listed: Sequence[Clip], durations: Mapping[str, float]) -> "Reference":
+        """`durations` names the clips that are scored."""
+        scored = [clip for clip in listed if clip.name in durations]
+        return replace(
+            cls.of({clip.name: clip.events or () for clip in listed}, durations, durations),
+            tags={clip.name: clip.present or frozenset() for clip in scored},
+            scenes={clip.name: clip.scene for clip in scored if clip.scene},
+            recordings={clip.name: clip.recording for clip in scored},
+        )
 
     @cached_property
     def classes(self) -> tuple[str, ...]:

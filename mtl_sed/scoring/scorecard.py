@@ -4,11 +4,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
+import numpy as np
 from tqdm import tqdm
 
 from mtl_sed.scoring import official
+from mtl_sed.scoring.counts import FRAME_SECONDS, Counts, average_precision, count_segments
 from mtl_sed.scoring.exact import class_curves
 from mtl_sed.scoring.frame_scores import Detections, FrameScores
+from mtl_sed.scoring.predictions import Predictions
 from mtl_sed.scoring.psds import SCENARIOS, THRESHOLDS, Curve, overall_curve
 from mtl_sed.scoring.reference import Reference
 
@@ -17,12 +20,14 @@ from mtl_sed.scoring.reference import Reference
 class Scorecard:
     reference: Reference
     overall: dict[str, float] = field(default_factory=dict)
-    per_class: dict[str, dict[str, float]] = field(default_factory=dict)  # metric -> class -> value
+    per_class: dict[str, dict[str, float]] = field(default_factory=dict)  # metric -> event class -> value
     curves: dict[str, dict[str, Curve]] = field(default_factory=dict)  # scenario -> class -> curve
+    counts: dict[str, Counts] = field(default_factory=dict)  # of frames, segments and scenes, for pooling folds
+    confusion: dict[str, dict[str, int]] = field(default_factory=dict)  # true scene -> chosen scene -> clips
 
     @property
     def metrics(self) -> dict[str, float]:
-        return self.overall | {"clips_scored": len(self.reference.events), "clips_listed": self.reference.clips_listed}
+        return self.overall | {"clips_scored": len(self.reference.events), "clips_listed": len(self.reference.listed)}
 
     def add_exact_psds(self, scores: FrameScores) -> None:
         self.curves = class_curves(scores, self.reference)
@@ -32,7 +37,7 @@ class Scorecard:
 
     def add_psds(self, operating_points: Sequence[Detections]) -> None:
         for name, scenario in SCENARIOS.items():
-            shown: Iterable[Detections] = tqdm(operating_points, f"Scoring {name}", leave=False, delay=1)
+            shown: Iterable[Detections] = tqdm(operating_points, f"Scoring {name}", leave=False, delay=1, disable=None)
             self.overall[name] = official.psds(shown, self.reference, scenario)
 
     def add_f1_scores(self, detections: Detections) -> None:
@@ -53,3 +58,36 @@ class Scorecard:
         """PSDS at the 50 standard thresholds, and the F1 scores at one."""
         self.add_psds([scores.detect(level) for level in THRESHOLDS])
         self.add_f1_scores(scores.detect(threshold))
+
+    def add_frame_counts(self, detections: Detections) -> None:
+        frames = count_segments(detections, self.reference, FRAME_SECONDS)
+        self.counts |= {
+            "frame": frames,
+            "segment": count_segments(detections, self.reference, official.SEGMENT_SECONDS),
+        }
+        self.overall |= {"frame_f1": frames.f1, "frame_er": frames.error_rate}
+        self.per_class |= {"frame_f1": frames.class_f1, "frame_er": frames.class_error_rates}
+
+    def add_tags(self, predictions: Predictions, task: str, threshold: float) -> None:
+        scores, classes = predictions.clip_scores[task], predictions.classes[task]
+        present = np.array([[label in self.reference.tags[clip] for label in classes] for clip in predictions.clips])
+        counts = Counts.of(scores > threshold, present, classes)
+        columns = {label: classes.index(label) for label in counts.class_f1}
+        precisions = {label: average_precision(scores[:, i], present[:, i]) for label, i in columns.items()}
+        self.per_class |= {"tag_f1": counts.class_f1, "tag_ap": precisions}
+        self.overall |= {
+            "tag_f1_macro": counts.macro_f1,
+            "tag_f1_micro": counts.f1,
+            "tag_map": fmean(precisions.values()),
+        }
+
+    def add_scenes(self, predictions: Predictions) -> None:
+        classes = predictions.classes["scene"]
+        chosen = np.eye(len(classes), dtype=bool)[predictions.clip_scores["scene"].argmax(1)]
+        true = np.array([self.reference.scenes[clip] for clip in predictions.clips])[:, None] == np.array(classes)
+        matrix = (true.T.astype(int) @ chosen).tolist()
+        self.confusion = {
+            scene: dict(zip(classes, row, strict=True)) for scene, row in zip(classes, matrix, strict=True)
+        }
+        self.counts["scene"] = counts = Counts.of(chosen, true, classes)
+        self.overall |= {"scene_f1": counts.f1, "scene_f1_macro": counts.macro_f1}

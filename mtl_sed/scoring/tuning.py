@@ -1,4 +1,4 @@
-"""Choices that are made on validation clips."""
+"""The search for the post-processing that does best on validation clips."""
 
 from collections.abc import Sequence
 
@@ -23,9 +23,8 @@ class TuningSettings(Settings):
 
     def tuned(self, predictions: Predictions, reference: Reference) -> PostProcessing:
         """Give each class the filter with the largest sum of its areas in the two scenarios."""
-        frames = predictions.frames
-        untuned = self.untuned(frames.classes)
-        if self.search_up_to is None:
+        untuned = self.untuned(predictions.classes.get("events", ()))
+        if self.search_up_to is None or (frames := predictions.frame_scores) is None:
             return untuned
         # Ties go to the length that is closest to the usual one.
         lengths = sorted(range(1, self.search_up_to + 1, 2), key=lambda length: abs(length - self.median_frames))

@@ -1,16 +1,21 @@
 """From a run's settings to its data module and system."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
 import torch
 
 from mtl_sed.data.cache import band_statistics
-from mtl_sed.data.clip_set import FrameGrid
-from mtl_sed.data.corpus import Corpus
+from mtl_sed.data.clip_set import ClipSet, FrameGrid
+from mtl_sed.data.corpus import Corpus, Source
 from mtl_sed.data.module import SoundDataModule
 from mtl_sed.errors import UserError
 from mtl_sed.nn.network import Network, NetworkSettings
+from mtl_sed.nn.pretrained import Cnn14Weights
 from mtl_sed.objective import Objective
 from mtl_sed.system import MultiTaskSystem
-from mtl_sed.tasks import Task, TaskName
+from mtl_sed.tasks import Task
 from mtl_sed.workflows.config import RunConfig
 
 
@@ -18,31 +23,59 @@ def frame_grid(model: NetworkSettings) -> FrameGrid:
     return FrameGrid(model.clip_frames, model.frame_seconds)
 
 
-def build_data(config: RunConfig) -> SoundDataModule:
+def clips_for(network: Network, sources: Sequence[Source], cache_dir: Path) -> ClipSet:
+    """Clips for a trained network to score."""
+    return ClipSet(sources, [], network.settings.features, frame_grid(network.settings), cache_dir)
+
+
+def read_corpus(config: RunConfig) -> Corpus:
     corpus = config.dataset.read(config.cache_dir)
-    tasks = [_task(name, corpus, config) for name in config.weighting.task_weights(config.tasks)]
-    grid = frame_grid(config.model)
-    return SoundDataModule(corpus, tasks, config.model.features, grid, config.quotas, config.seed, config.cache_dir)
+    return replace(corpus, training=tuple(s for s in corpus.training if s.name not in config.skip_sources))
 
 
-def build_system(config: RunConfig, data: SoundDataModule) -> MultiTaskSystem:
+def build_tasks(config: RunConfig, corpus: Corpus) -> list[Task]:
+    tasks = []
+    for name in config.weighting.task_weights(config.tasks):
+        lacks = f"experiment={config.experiment} has the task {name}, and dataset={config.dataset.name} has no"
+        if name == "scene" and len(corpus.scene_classes) < 2:
+            raise UserError(f"{lacks} scene labels that tell its clips apart")
+        if name == "acc" and not config.grouping:
+            raise UserError(f"{lacks} acoustic groups; choose some with grouping=NAME")
+        classes = corpus.scene_classes if name == "scene" else corpus.event_classes
+        tasks.append(Task.of_groups(config.grouping, classes) if name == "acc" else Task.of_classes(name, classes))
+    return tasks
+
+
+def build_data(config: RunConfig, corpus: Corpus) -> SoundDataModule:
+    tasks, features, grid = build_tasks(config, corpus), config.model.features, frame_grid(config.model)
+    corpus = corpus.in_clips(features.clip_seconds)
+    return SoundDataModule(corpus, tasks, features, grid, config.quotas, config.seed, config.cache_dir)
+
+
+def build_network(config: RunConfig, corpus: Corpus) -> Network:
+    """Pretrained weights bring their own front end, so the network's settings may differ from the config's."""
+    settings = config.model
+    weights = Cnn14Weights.get(config.pretrained, config.cache_dir) if config.pretrained else None
+    if weights:
+        settings = settings.model_copy(update={"features": weights.front_end(settings.features)})
     torch.manual_seed(config.seed)
-    network = Network(config.model, {task.name: task.classes for task in data.training.tasks})
+    network = Network(settings, {task.name: task.classes for task in build_tasks(config, corpus)})
+    if weights:
+        weights.load_into(network)
+    return network
+
+
+def build_system(config: RunConfig, network: Network, data: SoundDataModule) -> MultiTaskSystem:
     mean, deviation = band_statistics(data.training.entries)
-    network.scaling.load_state_dict({"mean": torch.from_numpy(mean), "deviation": torch.from_numpy(deviation)})
-    objective = Objective(config.weighting.task_weights(config.tasks), config.loss)
+    network.scaling.mean.copy_(torch.from_numpy(mean))
+    network.scaling.deviation.copy_(torch.from_numpy(deviation))
     return MultiTaskSystem(
-        network, objective, config.augment, config.optimizer, config.teacher, len(data.sampler), config.seed
+        network,
+        Objective(config.weighting.task_weights(config.tasks), config.loss),
+        config.augment,
+        config.optimizer,
+        config.teacher,
+        config.selection.networks,
+        len(data.sampler),
+        config.seed,
     )
-
-
-def _task(name: TaskName, corpus: Corpus, config: RunConfig) -> Task:
-    if name == "events":
-        return Task.of_classes(name, corpus.event_classes)
-    if name == "acc":
-        return Task.of_groups(config.grouping, corpus.event_classes)
-    if not corpus.scene_classes:
-        raise UserError(
-            f"experiment={config.experiment} has a scene task, and dataset={config.dataset.name} has no scene labels"
-        )
-    return Task.of_classes(name, corpus.scene_classes)

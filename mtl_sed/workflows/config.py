@@ -8,9 +8,11 @@ from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, field_valid
 from mtl_sed.data.augment import Augmentation
 from mtl_sed.data.desed import Desed
 from mtl_sed.data.synthetic import Synthetic
+from mtl_sed.data.tut import Tut
 from mtl_sed.labels import LabelKind
 from mtl_sed.nn.network import NetworkSettings
 from mtl_sed.objective import LossSettings, Weighting
+from mtl_sed.scoring.selection import TASK_OF_METRIC, SelectionSettings
 from mtl_sed.scoring.tuning import TuningSettings
 from mtl_sed.settings import AbsolutePath, Settings
 from mtl_sed.system import OptimizerSettings, TeacherSettings
@@ -51,46 +53,68 @@ class TrainerSettings(Settings):
             raise ValueError("a run uses one device: give 1, or one GPU's index as in [2]") from None
 
 
-class DatasetConfig(Settings):
-    """What is needed to find a run's clips again."""
+class Recipe(Settings):
+    """How one network is trained. A two-stage run has two."""
 
-    model_config = ConfigDict(extra="ignore")
-
-    dataset: Annotated[Desed | Synthetic, Field(discriminator="name")]
-
-
-class RunConfig(DatasetConfig):
-    model_config = ConfigDict(extra="forbid")
-
-    experiment: str
     seed: NonNegativeInt
-    alpha: float
-    tasks: tuple[TaskName, ...]
+    tasks: Annotated[tuple[TaskName, ...], Field(min_length=1)]
     quotas: dict[LabelKind, NonNegativeInt]
     model: NetworkSettings
-    grouping: dict[str, tuple[str, ...]] = Field(default_factory=dict)
-    weighting: Weighting
+    pretrained: str | None
     loss: LossSettings
     augment: Augmentation = Augmentation()
     optimizer: OptimizerSettings
     teacher: TeacherSettings | None
+    selection: SelectionSettings
     post_processing: TuningSettings
     trainer: TrainerSettings
+
+    @model_validator(mode="after")
+    def _check_tasks(self) -> Self:
+        main, *auxiliary = self.tasks
+        if len(set(self.tasks)) < len(self.tasks) or not set(auxiliary) <= {"acc", "scene"} or main == "acc":
+            raise ValueError("tasks must be one of events, tags and scene, followed by any of acc and scene")
+        if (scored := TASK_OF_METRIC[self.selection.metric]) != main:
+            raise ValueError(f"selection.metric={self.selection.metric} scores {scored}, and the main task is {main}")
+        return self
+
+
+class PseudoLabelSettings(Settings):
+    file: AbsolutePath | None  # in place of stage 1
+    quota: Literal["unlabelled", "weak"]
+
+
+class DatasetConfig(Settings):
+    """What is needed to find a corpus."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    dataset: Annotated[Desed | Tut | Synthetic, Field(discriminator="name")]
+    cache_dir: AbsolutePath
+
+
+class RunConfig(Recipe, DatasetConfig):
+    model_config = ConfigDict(extra="forbid")
+
+    experiment: str
+    alpha: float
+    weighting: Weighting
+    grouping: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    skip_sources: tuple[Literal["synthetic", "strong_real", "weak", "unlabelled"], ...]
+    stage1: Recipe | None = None
+    pseudo_labels: PseudoLabelSettings
     run_dir: AbsolutePath
     sweep_dir: AbsolutePath
-    cache_dir: AbsolutePath
+    stage1_dir: AbsolutePath
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.tasks[:1] != ("events",) or len(set(self.tasks)) < len(self.tasks):
-            raise ValueError("tasks must begin with events, and name no task twice")
         if len(self.tasks) == 1 and self.weighting.auxiliary_weight:
             raise ValueError(
                 f"alpha={self.alpha:g} gives weight to an auxiliary task, and experiment={self.experiment} has none"
             )
+        if self.stage1 and self.stage1.tasks != ("tags",):
+            raise ValueError("stage1.tasks must be [tags]")
+        if (self.stage1 or self.pseudo_labels.file) and not self.quotas.get(self.pseudo_labels.quota):
+            raise ValueError(f"pseudo-labelled clips fill quotas.{self.pseudo_labels.quota}, which is 0")
         return self
-
-    def identity(self) -> dict[str, Any]:
-        """The settings that decide a run's result, and so must not change when it resumes."""
-        free = {"accelerator", "devices", "log_every_n_steps", "enable_progress_bar"}
-        return self.model_dump(exclude={"run_dir": True, "sweep_dir": True, "cache_dir": True, "trainer": free})

@@ -1,24 +1,8 @@
-"""Tables and progress messages for the terminal."""
+"""Tables for the terminal."""
 
-import logging
-import sys
 from collections.abc import Mapping, Sequence
 
-from tqdm import tqdm
-
 from mtl_sed.scoring.scorecard import Scorecard
-
-
-class _AboveProgressBars(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write(self.format(record), file=sys.stderr)
-
-
-def show_messages() -> None:
-    logger = logging.getLogger("mtl_sed")
-    logger.handlers = [_AboveProgressBars()]
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
 
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
@@ -35,9 +19,18 @@ def _format_cell(value: object) -> str:
     return f"{value:.4f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else str(value)
 
 
+def format_records(records: Sequence[Mapping[str, object]]) -> str:
+    return format_table(list(records[0]), [list(record.values()) for record in records])
+
+
 def format_scores(card: Scorecard, metrics: Mapping[str, float]) -> str:
-    tables = [format_table(["metric", "value"], list(metrics.items()))]
-    if card.per_class:
-        rows = [[label, *(column[label] for column in card.per_class.values())] for label in card.reference.classes]
-        tables.insert(0, format_table(["class", *card.per_class], rows))
-    return "\n\n".join(tables)
+    tables = []
+    if columns := card.per_class:
+        labels = next(iter(columns.values()))
+        tables.append(
+            format_records([{"class": c} | {key: columns[key].get(c, "") for key in columns} for c in labels])
+        )
+    if card.confusion:
+        rows = [[scene, *chosen.values()] for scene, chosen in card.confusion.items()]
+        tables.append(format_table(["true scene, chosen as", *card.confusion], rows))
+    return "\n\n".join([*tables, format_table(["metric", "value"], list(metrics.items()))])

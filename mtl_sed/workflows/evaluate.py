@@ -5,17 +5,17 @@ from typing import Any
 
 import torch
 
-from mtl_sed.data.clip_set import ClipSet
 from mtl_sed.data.corpus import Source
+from mtl_sed.data.module import require_scorable
 from mtl_sed.detector import Detector
 from mtl_sed.errors import UserError, some
 from mtl_sed.files import require_unused
 from mtl_sed.scoring.score_files import write_score_files
 from mtl_sed.settings import AbsolutePath, Settings
-from mtl_sed.workflows.assemble import frame_grid
+from mtl_sed.workflows.assemble import clips_for
 from mtl_sed.workflows.config import DatasetConfig
 from mtl_sed.workflows.console import format_scores
-from mtl_sed.workflows.results import Results, listed_events, predict, reference_of
+from mtl_sed.workflows.results import Results, predict, reference_of
 from mtl_sed.workflows.run_folder import RunFolder, ScoredSplit
 
 log = logging.getLogger(__name__)
@@ -39,14 +39,14 @@ def evaluate(config: EvaluationConfig) -> dict[str, float]:
     detector = Detector.load(run.path, "cuda" if from_audio and torch.cuda.is_available() else "cpu")
     clips = None
     if from_audio:
-        source = _test_source(
-            run.read_config()["dataset"] | changes, config, set(record["data"]["training_recordings"])
+        dataset = DatasetConfig.parse(
+            {"dataset": run.read_config()["dataset"] | changes, "cache_dir": config.cache_dir}
         )
-        model = detector.network.settings
-        clips = ClipSet([source], [], model.features, frame_grid(model), config.cache_dir)
-        predictions, reference = predict(detector, clips), reference_of(source, clips)
+        source = _test_source(dataset, detector, set(record["data"]["training_recordings"]))
+        clips = clips_for(detector.network, [source], config.cache_dir)
+        predictions, reference = predict(detector, clips), reference_of(clips)
         if config.out:
-            ScoredSplit(config.out / "test").save(predictions, listed_events(source), clips.durations())
+            ScoredSplit(config.out / "test").save(predictions, reference)
     else:
         predictions, reference = run.test.load()
     if config.export_scores:
@@ -59,8 +59,14 @@ def evaluate(config: EvaluationConfig) -> dict[str, float]:
     return results.metrics
 
 
-def _test_source(dataset: dict[str, Any], config: EvaluationConfig, trained_on: set[str]) -> Source:
-    source = DatasetConfig.parse({"dataset": dataset}).dataset.read(config.cache_dir).test
+def _test_source(config: DatasetConfig, detector: Detector, trained_on: set[str]) -> Source:
+    corpus = config.dataset.read(config.cache_dir)
+    for task, classes in detector.network.classes.items():
+        labels = corpus.scene_classes if task == "scene" else corpus.event_classes
+        if unknown := [label for label in labels if label not in classes]:
+            raise UserError(f"this dataset has labels that the model does not know: {some(unknown)}")
+    source = corpus.in_clips(detector.network.settings.features.clip_seconds).test
+    require_scorable(source, "test")
     if seen := [clip.name for clip in source.clips if clip.recording in trained_on]:
         raise UserError(f"this run was trained on recordings that are in the test set {source.name}: {some(seen)}")
     return source

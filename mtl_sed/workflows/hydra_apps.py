@@ -11,7 +11,8 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from mtl_sed.errors import UserError, exit_on_user_error
+from mtl_sed.errors import UserError
+from mtl_sed.workflows.command import as_command
 
 # An installed package holds conf/; a checkout has it beside the package.
 _PACKAGE = Path(__file__).parents[1]
@@ -33,24 +34,29 @@ def resolved(config: DictConfig) -> Any:
 
 @hydra.main(CONFIG_DIR, "train", version_base="1.3")
 def train_app(config: DictConfig) -> None:
-    with exit_on_user_error():
+    with as_command():
         values = resolved(config)
         if HydraConfig.get().mode == RunMode.MULTIRUN:
             values["run_dir"] = HydraConfig.get().runtime.output_dir
         from mtl_sed.workflows.config import RunConfig
-        from mtl_sed.workflows.console import show_messages
         from mtl_sed.workflows.train import train
 
-        show_messages()
         train(RunConfig.parse(values))
 
 
 @hydra.main(CONFIG_DIR, "evaluate", version_base="1.3")
 def evaluate_app(config: DictConfig) -> None:
-    with exit_on_user_error():
+    with as_command():
         values = resolved(config)
-        from mtl_sed.workflows.console import show_messages
         from mtl_sed.workflows.evaluate import EvaluationConfig, evaluate
 
-        show_messages()
         evaluate(EvaluationConfig.parse(values))
+
+
+@hydra.main(CONFIG_DIR, "check", version_base="1.3")
+def check_app(config: DictConfig) -> None:
+    with as_command():
+        values = resolved(config)
+        from mtl_sed.workflows.check import CheckConfig, check
+
+        check(CheckConfig.parse(values))

@@ -8,13 +8,11 @@ from tqdm import tqdm
 
 from mtl_sed import plots
 from mtl_sed.data.clip_set import ClipSet
-from mtl_sed.data.corpus import Source
 from mtl_sed.detector import Detector
 from mtl_sed.errors import some
 from mtl_sed.features import decibels, frames_covering
 from mtl_sed.files import write_json
-from mtl_sed.labels import Event
-from mtl_sed.scoring.frame_scores import FrameScores
+from mtl_sed.scoring.frame_scores import Detections
 from mtl_sed.scoring.official import missing_libraries
 from mtl_sed.scoring.predictions import Predictions
 from mtl_sed.scoring.reference import Reference
@@ -25,13 +23,8 @@ log = logging.getLogger(__name__)
 EXAMPLE_CLIPS = 3
 
 
-def listed_events(source: Source) -> dict[str, tuple[Event, ...]]:
-    return {clip.name: clip.events or () for clip in source.listed}
-
-
-def reference_of(source: Source, clips: ClipSet) -> Reference:
-    durations = clips.durations()
-    return Reference.of(listed_events(source), durations, durations)
+def reference_of(clips: ClipSet) -> Reference:
+    return Reference.of_clips(clips.listed, clips.durations())
 
 
 def predict(detector: Detector, clips: ClipSet) -> Predictions:
@@ -41,20 +34,30 @@ def predict(detector: Detector, clips: ClipSet) -> Predictions:
 @dataclass(frozen=True)
 class Results:
     detector: Detector
-    scores: FrameScores  # post-processed
     card: Scorecard
+    detections: Detections
 
     @classmethod
-    def of(cls, detector: Detector, predictions: Predictions, reference: Reference) -> "Results":
-        scores, card = detector.post_processing(predictions), Scorecard(reference)
-        if absent := [label for label in detector.classes if label not in reference.classes]:
-            log.warning("The scored clips have no %s, so the means over classes leave that out.", some(absent))
-        if missing := missing_libraries():
-            log.warning("Without %s there is only the exact PSDS. `evaluate.py` gives the rest later.", some(missing))
-        else:
-            card.add_thresholded(scores, detector.post_processing.threshold)
-        card.add_exact_psds(scores)
-        return cls(detector, scores, card)
+    def of(cls, detector: Detector, predictions: Predictions, reference: Reference, official: bool = True) -> "Results":
+        """The scores of each task. `official` adds those of psds_eval and sed_eval, which take seconds."""
+        card, threshold = Scorecard(reference), detector.post_processing.threshold
+        detections: Detections = {}
+        if "events" in predictions.classes:
+            scores = detector.post_processing(predictions)
+            detections = scores.detect(threshold)
+            if official and (absent := [label for label in scores.classes if label not in reference.classes]):
+                log.warning("The scored clips have no %s, so the means over classes leave that out.", some(absent))
+            if official and (missing := missing_libraries()):
+                log.warning("Without %s some scores are missing; `evaluate.py` gives them later.", some(missing))
+            elif official:
+                card.add_thresholded(scores, threshold)
+            card.add_exact_psds(scores)
+            card.add_frame_counts(detections)
+        if "tags" in predictions.classes:
+            card.add_tags(predictions, "tags", threshold)
+        if "scene" in predictions.classes:
+            card.add_scenes(predictions)
+        return cls(detector, card, detections)
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -62,20 +65,26 @@ class Results:
 
     def save(self, folder: Path, clips: ClipSet | None) -> None:
         """`metrics.json` comes last, and marks the folder as finished. Spectrograms need the `clips`."""
-        plots.save(plots.psd_roc(self.card.curves), folder / "plots" / "psd_roc.png")
-        if clips is not None:
+        card = self.card
+        if card.curves:
+            plots.save(plots.psd_roc(card.curves), folder / "plots" / "psd_roc.png")
+        if card.confusion:
+            plots.save(plots.confusion_matrix(card.confusion), folder / "plots" / "scene_confusion.png")
+        if clips is not None and self.detections:
             self._save_examples(folder / "plots", clips)
-        write_json(folder / "per_class.json", self.card.per_class)
+        counts = {unit: vars(counted) for unit, counted in card.counts.items()}
+        write_json(
+            folder / "details.json", {"per_class": card.per_class, "counts": counts, "confusion": card.confusion}
+        )
         write_json(folder / "metrics.json", self.metrics)
 
     def _save_examples(self, folder: Path, clips: ClipSet) -> None:
         """The first clips that have events, however well they were detected."""
         features = self.detector.network.settings.features
-        detections = self.scores.detect(self.detector.post_processing.threshold)
         with_events = [index for index, clip in enumerate(clips.clips) if clip.events]
         for number, index in enumerate(with_events[:EXAMPLE_CLIPS], 1):
             name, seconds = clips.clips[index].name, min(clips.seconds[index], features.clip_seconds)
             mels = clips[[index]].mels[0, :, : frames_covering(seconds, features.hop_seconds)]
             levels = decibels(mels, features.db_range).numpy()
-            figure = plots.clip_events(name, levels, seconds, self.card.reference.events[name], detections[name])
+            figure = plots.clip_events(name, levels, seconds, self.card.reference.events[name], self.detections[name])
             plots.save(figure, folder / f"example_{number}.png")

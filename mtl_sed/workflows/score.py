@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from mtl_sed.annotations import read_durations, read_events
 from mtl_sed.errors import UserError, some
-from mtl_sed.labels import clip_name
+from mtl_sed.labels import Event, clip_name
 from mtl_sed.scoring.reference import Reference
 from mtl_sed.scoring.score_files import read_score_files, tables_in
 from mtl_sed.scoring.scorecard import Scorecard
@@ -24,7 +24,7 @@ def score_detections(reference_path: Path, durations_path: Path | None, path: Pa
     durations = _durations(reference_path, durations_path, listed) if path.is_dir() else {}
     if durations is None:
         raise UserError("PSDS counts false positives an hour, so it needs --durations")
-    card = Scorecard(Reference.of(listed, listed, durations))
+    card = _scorecard(listed, listed, durations)
     points = []
     for file in tables_in(path) if path.is_dir() else [path]:
         points.append(_by_clip(read_events(file, [*extra, *card.reference.classes]), file))
@@ -33,6 +33,7 @@ def score_detections(reference_path: Path, durations_path: Path | None, path: Pa
         card.add_psds(points)
     else:
         card.add_f1_scores(points[0])
+        card.add_frame_counts(points[0])
     return card
 
 
@@ -45,7 +46,7 @@ def score_frames(reference_path: Path, durations_path: Path | None, folder: Path
     if durations is None:
         log.warning("Without --durations, each clip is taken to end with its last frame.")
         durations = dict(zip(scores.clips, scores.offsets[scores.bounds[1:] - 1].tolist(), strict=True))
-    card = Scorecard(Reference.of(listed, scores.clips, durations))
+    card = _scorecard(listed, scores.clips, durations)
 
     spellings = {fold(label): label for label in card.reference.classes}
     scores = replace(scores, classes=tuple(spellings.get(fold(label), label) for label in scores.classes))
@@ -55,10 +56,20 @@ def score_frames(reference_path: Path, durations_path: Path | None, folder: Path
         log.warning("The scored clips have no %s, so the means over classes leave that out.", some(absent))
     if scores.values.min() >= 0 and scores.values.max() <= 1:
         card.add_thresholded(scores, threshold)
+        card.add_frame_counts(scores.detect(threshold))
     else:
         log.warning("Some scores lie outside [0, 1], where fixed thresholds mean nothing: giving the exact PSDS alone.")
     card.add_exact_psds(scores)
     return card
+
+
+def _scorecard(
+    listed: Mapping[str, tuple[Event, ...]], scored: Iterable[str], durations: Mapping[str, float]
+) -> Scorecard:
+    reference = Reference.of(listed, scored, durations)
+    if not reference.classes:
+        raise UserError("the reference has no events in the clips to be scored")
+    return Scorecard(reference)
 
 
 def _by_clip(by_filename: Mapping[str, Value], path: Path) -> dict[str, Value]:

@@ -1,0 +1,4 @@
+name: tut
+root: ???
+annotation: joint # the events-and-scenes paper's; or 2016 or 2017, for that TUT Sound Events set alone
+fold: 1

@@ -1,0 +1,26 @@
+# Khandelwal and Das's stage 1 network: PANNs' CNN14 under a BiGRU.
+features: # those of the 16 kHz weights; the 32 kHz weights bring their own
+  sample_rate: 16000
+  clip_seconds: 10
+  window: hann
+  window_size: 512
+  hop: 160
+  bands: 64
+  lowest_hz: 50
+  highest_hz: 8000
+  power: 2
+  mel_scale: slaney
+  db_range: [-100, 80]
+scaling: batch_norm
+shared:
+  block: cnn14
+  channels: [64, 128, 256, 512, 1024, 2048]
+  band_pooling: [2, 2, 2, 2, 2, 2]
+  time_pooling: [2, 2, 1, 1, 1, 1]
+frame_branch: { block: cnn14, channels: [], band_pooling: [], time_pooling: [] }
+clip_branch: ${.frame_branch}
+frame_head: { gru_units: 1024, gru_layers: 2, hidden_units: null, attention: true }
+clip_head: { hidden_units: null, flatten: false }
+conv_dropout: 0.2
+head_dropout: 0.5
+norm_momentum: 0.1

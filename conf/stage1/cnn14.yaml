@@ -1,0 +1,15 @@
+defaults:
+  - /model/cnn14@model
+  - /augment/stage1@augment
+  - /trainer/default@trainer
+  - /tagging@_here_
+  - _self_
+
+seed: 1 # not the run's, so that a sweep over seeds shares one tagger
+trainer: # all but the epochs follow stage 2
+  accelerator: ${trainer.accelerator}
+  devices: ${trainer.devices}
+  precision: ${trainer.precision}
+  max_steps: ${trainer.max_steps}
+  max_time: ${trainer.max_time}
+  enable_progress_bar: ${trainer.enable_progress_bar}

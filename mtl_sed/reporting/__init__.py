@@ -1,0 +1,1 @@
+"""From many run folders to tables. Nothing here needs PyTorch."""

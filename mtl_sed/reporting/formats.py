@@ -1,0 +1,72 @@
+"""One table as Markdown, CSV and LaTeX. Users' text stays text in each."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, stdev
+
+Cell = str | int | float | list[float] | None  # a list has one value for each seed
+LATEX_ESCAPES = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
+)
+
+
+def deviation(values: list[float]) -> float | None:
+    return stdev(values) if len(values) > 1 else None
+
+
+def _text(cell: Cell) -> str:
+    if isinstance(cell, list):
+        return (
+            " ± ".join(f"{value:.4f}" for value in (fmean(cell), deviation(cell)) if value is not None) if cell else ""
+        )
+    return "" if cell is None else f"{cell:g}" if isinstance(cell, float) else " ".join(str(cell).split())
+
+
+def _markdown_text(cell: Cell) -> str:
+    # An underscore inside a word starts no emphasis, and is easier to read unescaped.
+    return re.sub(r"[\\`*\[\]<>|&~$]|\b_|_\b", r"\\\g<0>", _text(cell))
+
+
+def _spreadsheet_cells(cell: Cell) -> list[object]:
+    if isinstance(cell, list):
+        return [fmean(cell), deviation(cell)] if cell else [None, None]
+    return [f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) else cell]
+
+
+@dataclass(frozen=True)
+class ReportTable:
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    notes: Sequence[str] = ()
+
+    def markdown(self) -> str:
+        lines = [self.header, ["---"] * len(self.header), *self.rows]
+        table = "\n".join(f"| {' | '.join(map(_markdown_text, line))} |" for line in lines)
+        return "\n\n".join([f"## {self.title}", table, *self.notes]) + "\n"
+
+    def csv(self) -> str:
+        """A score over seeds takes two columns, NAME and NAME_sd."""
+        header: list[Cell] = []
+        for name, cell in zip(self.header, self.rows[0], strict=True):
+            header += [name, f"{name}_sd"] if isinstance(cell, list) else [name]
+        text = io.StringIO()
+        lines = ([part for cell in line for part in _spreadsheet_cells(cell)] for line in (header, *self.rows))
+        csv.writer(text, lineterminator="\n").writerows(lines)
+        return text.getvalue()
+
+    def latex(self) -> str:
+        """Needs no package."""
+        header, *rows = (
+            " & ".join(_text(cell).translate(LATEX_ESCAPES) for cell in line) + r" \\"
+            for line in (self.header, *self.rows)
+        )
+        columns = "".join("l" if isinstance(cell, str) else "r" for cell in self.rows[0])
+        tabular = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"]
+        notes = [rf"\par{{\footnotesize {note.translate(LATEX_ESCAPES)}}}" for note in self.notes]
+        return "\n".join([r"\begin{table}", rf"\caption{{{self.title}}}", *tabular, *notes, r"\end{table}"]) + "\n"

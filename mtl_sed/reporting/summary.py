@@ -1,0 +1,47 @@
+"""The tables of a report."""
+
+from collections.abc import Sequence
+
+from mtl_sed.reporting.formats import Cell, ReportTable
+from mtl_sed.reporting.pooling import Row, system_names
+from mtl_sed.reporting.published import paper_for, published_figures
+
+METRICS = (
+    *("psds1", "psds2", "psds1_exact", "psds2_exact", "collar_f1_macro", "intersection_f1"),
+    *("segment_f1_micro", "segment_er", "frame_f1", "frame_er", "scene_f1", "tag_f1_macro", "tag_map"),
+)
+METHOD = "Test scores, as the mean ± the sample deviation over seeds. Folds are pooled by their counts."
+
+
+def metrics_of(rows: Sequence[Row]) -> list[str]:
+    return [metric for metric in METRICS if any(row.values(metric) for row in rows)]
+
+
+def score_table(rows: Sequence[Row]) -> ReportTable:
+    metrics, has_folds = metrics_of(rows), any(run.fold for row in rows for run in row.runs)
+    published = [metric for metric in METRICS if any(metric in published_figures(row) for row in rows)]
+    lines = []
+    for name, row in zip(system_names(rows), rows, strict=True):
+        totals = row.trials[0].metrics
+        line: list[Cell] = [name, row.settings["alpha"], len(row.trials)]
+        line += [" ".join(str(run.fold) for run in row.runs if run.fold)] if has_folds else []
+        line += [f"{totals['clips_scored']} of {totals['clips_listed']}", *map(row.values, metrics)]
+        lines.append([*line, *map(published_figures(row).get, published)])
+    header = ["system", "alpha", "seeds", *(["folds"] if has_folds else []), "clips", *metrics]
+    footnotes = dict.fromkeys(paper.footnote for row in rows if (paper := paper_for(row)) and published_figures(row))
+    return ReportTable("Scores", header + [f"published {metric}" for metric in published], lines, [METHOD, *footnotes])
+
+
+def event_table(rows: Sequence[Row]) -> ReportTable | None:
+    """Tonami et al.'s Table 3."""
+    header, columns = ["event"], []
+    for name, row in zip(system_names(rows), rows, strict=True):
+        if frames := [counts["frame"] for trial in row.trials if "frame" in (counts := trial.counts)]:
+            header += [f"{name} alpha={row.settings['alpha']:g} {metric}" for metric in ("F", "ER")]
+            columns += [[counts.class_f1 for counts in frames], [counts.class_error_rates for counts in frames]]
+    events = sorted({event for column in columns for event in column[0]})
+    lines: list[list[Cell]] = [
+        [event, *([seed[event] for seed in column if event in seed] for column in columns)] for event in events
+    ]
+    note = "F and ER on 20 ms frames. An event's ER is its errors over the reference frames of all events."
+    return ReportTable("Each event", header, lines, [note]) if events else None

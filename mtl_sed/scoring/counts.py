@@ -1,0 +1,101 @@
+"""Scores that follow from counts, so that folds pool by addition (Tonami et al., Equations 13 to 19)."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from mtl_sed.labels import Event
+from mtl_sed.scoring.frame_scores import Detections
+from mtl_sed.scoring.reference import Reference
+
+FRAME_SECONDS = 0.02
+EDGE_TOLERANCE = 1e-6  # of a segment: 0.06 / 0.02 must be 3, and not a little less
+
+
+@dataclass
+class Counts:
+    """Of units, such as frames or clips, in which each class is present or detected."""
+
+    hits: Counter[str] = field(default_factory=Counter)
+    false_alarms: Counter[str] = field(default_factory=Counter)
+    misses: Counter[str] = field(default_factory=Counter)
+    errors: int = 0  # substitutions + deletions + insertions
+
+    @classmethod
+    def of(cls, detected: np.ndarray, present: np.ndarray, classes: Sequence[str]) -> "Counts":
+        """From booleans, (units, classes)."""
+        outcomes = (detected & present, detected & ~present, present & ~detected)
+        hits, false_alarms, misses = (Counter(dict(zip(classes, o.sum(0).tolist(), strict=True))) for o in outcomes)
+        return cls(hits, false_alarms, misses, int(np.maximum(outcomes[1].sum(1), outcomes[2].sum(1)).sum()))
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Counts":
+        return cls(
+            Counter(stored["hits"]), Counter(stored["false_alarms"]), Counter(stored["misses"]), stored["errors"]
+        )
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+    @property
+    def present(self) -> Counter[str]:
+        return self.hits + self.misses
+
+    @property
+    def f1(self) -> float:
+        return _f1(self.hits.total(), self.false_alarms.total() + self.misses.total())
+
+    @property
+    def error_rate(self) -> float:
+        return self.errors / self.present.total()
+
+    @property
+    def class_f1(self) -> dict[str, float]:
+        """Of the classes that occur."""
+        return {c: _f1(self.hits[c], self.false_alarms[c] + self.misses[c]) for c in sorted(self.present)}
+
+    @property
+    def macro_f1(self) -> float:
+        return fmean(self.class_f1.values())
+
+    @property
+    def class_error_rates(self) -> dict[str, float]:
+        """A class's errors over the reference units of all classes, as in that paper's Table 3."""
+        return {c: (self.false_alarms[c] + self.misses[c]) / self.present.total() for c in sorted(self.present)}
+
+
+def _f1(hits: int, wrong: int) -> float:
+    return 2 * hits / (2 * hits + wrong) if hits else 0.0
+
+
+def count_segments(detections: Detections, reference: Reference, seconds: float) -> Counts:
+    """A class is active in each segment that one of its events touches, as in sed_eval."""
+    total = Counts()
+    for clip, truth in reference.events.items():
+        found = detections.get(clip, ())
+        if both := [*truth, *found]:
+            classes = sorted({event.label for event in both})
+            segments = math.ceil(max(event.offset for event in both) / seconds)
+            detected, present = (_activity(events, classes, segments, seconds) for events in (found, truth))
+            total += Counts.of(detected, present, classes)
+    return total
+
+
+def _activity(events: Iterable[Event], classes: list[str], segments: int, seconds: float) -> np.ndarray:
+    active = np.zeros((segments, len(classes)), bool)
+    for label, onset, offset in events:
+        first, stop = math.floor(onset / seconds + EDGE_TOLERANCE), math.ceil(offset / seconds - EDGE_TOLERANCE)
+        active[first:stop, classes.index(label)] = True
+    return active
+
+
+def average_precision(scores: np.ndarray, present: np.ndarray) -> float:
+    """The mean, over the clips that have the class, of the precision at that clip's score. Both are (clips,)."""
+    ranked, positives = np.sort(scores), np.sort(scores[present])
+    found = len(positives) - np.searchsorted(positives, positives)
+    return float(np.mean(found / (len(ranked) - np.searchsorted(ranked, positives))))

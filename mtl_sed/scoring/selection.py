@@ -1,0 +1,32 @@
+"""The validation score by which an epoch, and the student or the teacher, is chosen."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from mtl_sed.scoring.postprocessing import PostProcessing
+from mtl_sed.scoring.predictions import Predictions
+from mtl_sed.scoring.reference import Reference
+from mtl_sed.scoring.scorecard import Scorecard
+from mtl_sed.settings import Settings
+
+TASK_OF_METRIC = {"psds": "events", "frame_f1": "events", "tag_f1_macro": "tags", "scene_f1": "scene"}
+
+
+class SelectionSettings(Settings):
+    metric: Literal["psds", "frame_f1", "tag_f1_macro", "scene_f1"]
+    networks: Annotated[tuple[Literal["student", "teacher"], ...], Field(min_length=1)]
+
+    def scores(self, predictions: Predictions, reference: Reference, post: PostProcessing) -> dict[str, float]:
+        """The metrics whose sum is to be highest."""
+        card = Scorecard(reference)
+        if self.metric == "psds":
+            card.add_exact_psds(post(predictions))
+            return card.overall
+        if self.metric == "frame_f1":
+            card.add_frame_counts(post(predictions).detect(post.threshold))
+        elif self.metric == "tag_f1_macro":
+            card.add_tags(predictions, "tags", post.threshold)
+        else:
+            card.add_scenes(predictions)
+        return {self.metric: card.overall[self.metric]}

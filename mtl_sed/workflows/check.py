@@ -1,0 +1,122 @@
+"""`mtl-sed check`: what a dataset holds, from its tables and whatever audio is there."""
+
+import json
+import logging
+from collections import Counter, defaultdict
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+from pydantic import ConfigDict, PositiveFloat
+from tqdm import tqdm
+
+from mtl_sed import plots
+from mtl_sed.audio import audio_seconds
+from mtl_sed.data.corpus import Corpus, Source, cut_file, recordings_of
+from mtl_sed.errors import UserError, some
+from mtl_sed.labels import Clip
+from mtl_sed.settings import AbsolutePath
+from mtl_sed.workflows.config import DatasetConfig
+from mtl_sed.workflows.console import format_records
+
+log = logging.getLogger(__name__)
+
+
+class CheckConfig(DatasetConfig):
+    model_config = ConfigDict(extra="forbid")
+
+    clip_seconds: PositiveFloat
+    plot: AbsolutePath | None
+    as_json: bool
+
+
+def check(config: CheckConfig) -> None:
+    corpus = config.dataset.read(config.cache_dir)
+    seconds, unreadable = _measure(corpus)
+    training = [file for source in corpus.training for file in source.listed]
+    trained_on = recordings_of(training)
+    sources = zip(corpus.sources(), corpus.without_leaks().sources(), strict=True)
+    files = {file.audio: file for _, source in corpus.sources() for file in source.listed}
+    report: dict[str, Any] = {
+        "sources": [
+            {"split": split, "source": source.name}
+            | _describe(source, seconds, config.clip_seconds, corpus.long_files)
+            | {"unreadable": sum(file.audio in unreadable for file in source.listed)}
+            | {"usable": sum(file.audio in seconds for file in used.clips)}
+            for (split, source), (_, used) in sources
+        ],
+        "classes": _classes(corpus, training),
+        "scenes": dict(Counter(file.scene for file in files.values() if file.scene)),
+        "files": len(files),
+        "recordings": len(recordings_of(files.values())),
+        "test_clips_in_training": sum(file.recording in trained_on for file in corpus.test.listed),
+        "validation_clips_in_training": _shared_with_validation(corpus),
+        "missing_audio": [str(path) for path in files if path not in seconds and path not in unreadable],
+        "unreadable_audio": list(unreadable.values()),
+    }
+    print(json.dumps(report, indent=2) if config.as_json else _format(report))
+    if config.plot and (timed := [row for row in report["classes"] if row["events"]]):
+        durations = {row["class"]: (row["mean_seconds"], row["median_seconds"]) for row in timed}
+        plots.save(plots.class_durations(durations), config.plot)
+        log.info("Plot: %s", config.plot)
+
+
+def _measure(corpus: Corpus) -> tuple[dict[Path, float], dict[Path, str]]:
+    seconds, unreadable = {}, {}
+    present = dict.fromkeys(file.audio for _, source in corpus.sources() for file in source.clips)
+    for path in tqdm(present, "Opening audio", unit="file", leave=False, delay=1):
+        try:
+            seconds[path] = audio_seconds(path)
+        except UserError as error:
+            unreadable[path] = str(error)
+    return seconds, unreadable
+
+
+def _describe(source: Source, measured: dict[Path, float], clip_seconds: float, long_files: bool) -> dict[str, Any]:
+    """A file that cannot be measured counts as one clip's length, or if it is long, up to its last event."""
+    files = source.listed
+    seconds = [measured.get(file.audio, file.labelled_seconds if long_files else clip_seconds) for file in files]
+    clips = sum(len(cut_file(f, s, clip_seconds)) if long_files else 1 for f, s in zip(files, seconds, strict=True))
+    return {"files": len(files), "clips": clips, "hours": sum(seconds) / 3600, "missing": source.missing}
+
+
+def _shared_with_validation(corpus: Corpus) -> int:
+    """Validation files whose recording a training source lists, other than as the very file that was held out."""
+    validation = [file for split, source in corpus.sources() if split == "validation" for file in source.listed]
+    held_out = {file.audio for file in validation}
+    others = recordings_of(file for s in corpus.training for file in s.listed if file.audio not in held_out)
+    return sum(file.recording in others for file in validation)
+
+
+def _classes(corpus: Corpus, training: list[Clip]) -> list[dict[str, Any]]:
+    lengths = defaultdict(list)
+    for event in (event for file in training for event in file.events or ()):
+        lengths[event.label].append(event.offset - event.onset)
+    tagged = Counter(label for file in training for label in file.tags or ())
+    tested = Counter(event.label for file in corpus.test.listed for event in file.events or ())
+    return [
+        {
+            "class": label,
+            "events": len(lengths[label]),
+            "hours": sum(lengths[label]) / 3600,
+            "mean_seconds": fmean(lengths[label] or [0.0]),
+            "median_seconds": median(lengths[label] or [0.0]),
+            "tagged_clips": tagged[label],
+            "test_events": tested[label],
+        }
+        for label in corpus.event_classes
+    ]
+
+
+def _format(report: dict[str, Any]) -> str:
+    lines = [format_records(report["sources"]), "", format_records(report["classes"]), ""]
+    if report["scenes"]:
+        lines.append("Files of each scene: " + ", ".join(f"{scene} {n}" for scene, n in report["scenes"].items()))
+    lines.append(f"{report['files']:,} files from {report['recordings']:,} recordings.")
+    lines.append(
+        f"The training tables also list the recordings of {report['test_clips_in_training']} test clips and "
+        f"{report['validation_clips_in_training']} validation clips. Training leaves those out."
+    )
+    if report["missing_audio"]:
+        lines.append(f"Missing audio, whose hours are estimated: {some(report['missing_audio'], 3)}")
+    return "\n".join(lines + report["unreadable_audio"])

@@ -1,0 +1,59 @@
+"""`mtl-sed report`: the runs under some folders as tables and a plot."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from mtl_sed import plots
+from mtl_sed.errors import UserError, some
+from mtl_sed.files import read_json, replacing
+from mtl_sed.reporting.pooling import Row, Run, gather, system_names
+from mtl_sed.reporting.summary import event_table, metrics_of, score_table
+from mtl_sed.scoring.counts import Counts
+from mtl_sed.workflows.run_folder import RunFolder, identity
+
+log = logging.getLogger(__name__)
+
+PLOTTED = {"tut": ("frame_f1", "frame_er", "scene_f1")}
+PLOTTED_OTHERWISE = ("psds1", "psds2", "psds1_exact", "psds2_exact", "tag_f1_macro", "scene_f1")
+
+
+def report(sweeps: Sequence[Path], out: Path | None) -> None:
+    folders = [RunFolder(path) for path in sorted({f.parent.resolve() for s in sweeps for f in s.rglob("run.json")})]
+    if empty := [sweep for sweep in sweeps if not any(sweep.rglob("run.json"))]:
+        raise UserError(f"there are no runs in {some(empty)}")
+    if unfinished := [folder.path for folder in folders if not folder.metrics.exists()]:
+        log.warning("Left out, since they have not finished: %s", some(unfinished))
+    rows = gather(_read(folder) for folder in folders if folder.metrics.exists())
+    if not rows:
+        raise UserError("no run has finished")
+    out = out or sweeps[0] / "report"
+    tables = {name: t for name, t in (("scores", score_table(rows)), ("events", event_table(rows))) if t}
+    files = {"report.md": "\n".join(table.markdown() for table in tables.values())}
+    for name, table in tables.items():
+        files |= {f"{name}.csv": table.csv(), f"{name}.tex": table.latex()}
+    for name, text in files.items():
+        with replacing(out / name) as draft:
+            draft.write_text(text, encoding="utf-8")
+    plots.save(plots.against_alpha(_alpha_curves(rows)), out / "alpha.png")
+    print(f"{tables['scores'].markdown()}\nWritten to {out}: {', '.join(files)}, alpha.png")
+
+
+def _read(folder: RunFolder) -> Run:
+    data, details = folder.read_record()["data"], read_json(folder.path / "details.json")
+    counts = {unit: Counts.from_json(stored) for unit, stored in details["counts"].items()}
+    settings, metrics = identity(folder.read_config()), read_json(folder.metrics)
+    return Run(folder.path, settings, metrics, counts, data["test_labels_sha256"], data["scored_labels_sha256"])
+
+
+def _alpha_curves(rows: Sequence[Row]) -> dict[str, dict[str, list[tuple[float, list[float]]]]]:
+    """Metric -> system -> each alpha with its seeds' scores."""
+    available = metrics_of(rows)
+    wanted = [m for m in PLOTTED.get(rows[0].settings["dataset.name"], PLOTTED_OTHERWISE) if m in available]
+    curves: dict = {metric: defaultdict(list) for metric in wanted or available}
+    for metric, by_system in curves.items():
+        for name, row in zip(system_names(rows), rows, strict=True):
+            if values := row.values(metric):
+                by_system[name].append((row.settings["alpha"], values))
+    return curves

@@ -1,0 +1,54 @@
+import json
+
+import pytest
+
+from mtl_sed.data.desed import PARTS
+from tests.factories import DESED_DATA, TUT_DATA, needs_desed_tables, needs_tut_tables, write_desed, write_tut
+
+
+@pytest.fixture
+def check(command, tmp_path):
+    return lambda *arguments: json.loads(command("check", *arguments, f"plot={tmp_path}/plot.png", "--json"))
+
+
+@needs_desed_tables
+def test_deseds_tables_alone(check, tmp_path):
+    report = check("dataset=desed", f"dataset.root={DESED_DATA}")
+    assert report["test_clips_in_training"] == 35
+    assert [source["clips"] for source in report["sources"]] == [10_000, 3470, 1578, 14_412, 2500, 158, 1168]
+    long = {row["class"] for row in report["classes"] if row["mean_seconds"] > 3}
+    assert long == {"Blender", "Electric_shaver_toothbrush", "Frying", "Running_water", "Vacuum_cleaner"}
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+@needs_tut_tables
+def test_tuts_tables_alone(check):
+    report = check("dataset=tut", f"dataset.root={TUT_DATA}")
+    assert (report["files"], report["recordings"], len(report["classes"]), len(report["scenes"])) == (112, 44, 25, 4)
+    assert report["test_clips_in_training"] == report["validation_clips_in_training"] == 0
+
+
+def test_missing_and_unreadable_audio_are_listed(check, command, tmp_path):
+    folder = write_desed(tmp_path / "desed") / "audio" / PARTS["synthetic"].folder
+    (folder / "1.wav").unlink()
+    (folder / "2.wav").write_text("not audio")
+    report = check(f"dataset.root={tmp_path}/desed")
+    assert report["missing_audio"] == [str(folder / "1.wav")]
+    assert [report["sources"][0][key] for key in ("files", "missing", "unreadable", "usable")] == [10, 1, 1, 8]
+    assert report["classes"][0] == pytest.approx(
+        {
+            "class": "Alarm_bell_ringing",
+            "events": 2,
+            "hours": 1.2 / 3600,
+            "mean_seconds": 0.6,
+            "median_seconds": 0.6,
+            "tagged_clips": 1,
+            "test_events": 1,
+        }
+    )
+    assert "2.wav cannot be read as audio" in command("check", f"dataset.root={tmp_path}/desed", "plot=null")
+
+
+def test_long_files_are_measured_and_counted_in_clips(check, tmp_path):
+    test = check("dataset=tut", f"dataset.root={write_tut(tmp_path / 'tut')}")["sources"][-1]
+    assert (test["files"], test["clips"], test["hours"]) == (4, 8, pytest.approx(48 / 3600))
