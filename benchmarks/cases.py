@@ -23,8 +23,8 @@ def plausible_system(clips: int, classes: int = 10, seed: int = 0) -> tuple[Fram
         edges = np.arange(frames + 1) * FRAME_SECONDS
         drawn = [clip] if clip < classes else []  # every class occurs
         drawn += rng.integers(classes, size=rng.poisson(3.6)).tolist()
-        onsets = rng.uniform(0, durations[name] - 0.3, len(drawn)).round(3)
-        offsets = np.minimum(onsets + 0.25 + rng.exponential(1.5, len(drawn)), durations[name]).round(3)
+        onsets = rng.uniform(0, durations[name] - 0.3, len(drawn)).round(2) + 0.005  # never on an offset
+        offsets = np.minimum(onsets + 0.25 + rng.exponential(1.5, len(drawn)), durations[name]).round(2)
         events[name] = merge_overlaps(map(Event, [labels[index] for index in drawn], onsets.tolist(), offsets.tolist()))
         logits = 5 * gaussian_filter1d(rng.standard_normal((frames, classes)), 6, axis=0) - 3
         for label, onset, offset in events[name]:

@@ -118,9 +118,10 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
     rows: list[Row] = []
     for name in parser.parse_args().only:
-        print(f"Measuring {name}", file=sys.stderr)
         with tempfile.TemporaryDirectory() as scratch:
-            rows += BENCHMARKS[name](Path(scratch))
+            for row in BENCHMARKS[name](Path(scratch)):
+                print(*row, sep="  ", file=sys.stderr)
+                rows.append(row)
     hardware = torch.cuda.get_device_name() if DEVICE == "cuda" else f"{torch.get_num_threads()} CPU threads"
     print(f"{hardware}, {'bfloat16' if has_bfloat16(DEVICE) else 'float32'}, torch {torch.__version__}\n")
     print(format_table(["measure", "mtl-sed", "baseline", "ratio"], rows))

@@ -52,7 +52,7 @@ post_processing:
   silence_absent: true
   threshold: 0.5
 
-run_dir: runs/${experiment}_${now:%Y-%m-%d_%H-%M-%S}
+run_dir: runs/${experiment}_alpha${alpha}_seed${seed}_${now:%Y-%m-%d_%H-%M-%S}
 sweep_dir: sweeps/${now:%Y-%m-%d_%H-%M-%S}
 stage1_dir: ${cache_dir}/stage1
 

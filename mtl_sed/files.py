@@ -41,7 +41,7 @@ def require_unused(folder: Path) -> None:
         raise UserError(f"{folder} already holds files; name a new or empty folder")
 
 
-def fingerprint(path: Path) -> tuple[str, int, int]:
+def fingerprint(path: Path) -> tuple[int, int]:
     """Changes when the file does, without reading it."""
     status = path.stat()
-    return str(path), status.st_size, status.st_mtime_ns
+    return status.st_size, status.st_mtime_ns

@@ -41,9 +41,10 @@ class Clip:
 
 
 def clip_name(filename: str) -> str:
-    """The name that tables, audio files and score files have in common."""
-    stem, _, suffix = filename.rpartition(".")
-    return stem if stem and suffix.lower() in AUDIO_SUFFIXES else filename
+    """The name that tables, audio files and score files have in common: no folder, and no audio suffix."""
+    name = filename.replace("\\", "/").rpartition("/")[2]
+    stem, _, suffix = name.rpartition(".")
+    return stem if stem and suffix.lower() in AUDIO_SUFFIXES else name
 
 
 def merge_overlaps(events: Iterable[Event]) -> tuple[Event, ...]:

@@ -149,3 +149,10 @@ def test_the_real_tables_give_the_published_counts_and_no_leak(tmp_path):
     assert len(weak.clips) // 12 == 118
     for source in corpus.training:
         assert not recordings_of(source.clips) & recordings_of(corpus.test.clips + corpus.tag_validation.clips)
+
+
+def test_a_test_clip_is_recognised_behind_a_path(root):
+    leak = root / "audio" / PARTS["validation"].folder / youtube_names("valida", 1)[0]
+    with (root / "metadata" / PARTS["unlabelled"].table).open("a") as table:
+        table.write(f"{leak}\n")
+    assert read(root).training[3].withheld == 1

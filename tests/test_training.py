@@ -176,3 +176,11 @@ def test_a_folder_that_is_in_use_is_left_alone(file, message, tmp_path):
 def test_two_processes_never_share_a_folder(tmp_path):
     with FileLock(tmp_path / ".lock"), pytest.raises(UserError, match="in use by another process"):
         train(tiny(tmp_path))
+
+
+@pytest.mark.parametrize("limit", ["trainer.max_steps=6", "trainer.max_time=00:00:00:00", "trainer.max_epochs=1"])
+def test_a_run_that_died_while_scoring_is_finished_without_another_step(limit, tmp_path, monkeypatch):
+    expected = train(tiny(tmp_path, limit))
+    (tmp_path / "metrics.json").unlink()
+    monkeypatch.setattr(MultiTaskSystem, "training_step", lambda *_: pytest.fail("it trained on"))
+    assert train(tiny(tmp_path, limit)) == expected

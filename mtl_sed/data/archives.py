@@ -92,7 +92,7 @@ DOWNLOADS = {
     ),
     "desed": Download(
         [
-            _zenodo(4639776, "audioset_metadata.tar.gz", None, anchors=DESED_FOLDERS),
+            _zenodo(4639776, "audioset_metadata.tar.gz", None, "metadata", ("train", "validation", "eval")),
             _zenodo(6444477, "audioset_strong.tsv", None, into="metadata/train"),
             _zenodo(4560759, "DESED_public_eval.tar.gz", "c1bf328257523f7e93244f3c1b160eb4", anchors=DESED_FOLDERS),
             _zenodo(6026841, "dcase_synth.zip", None, anchors=DESED_FOLDERS),

@@ -26,9 +26,15 @@ CLIPS_IN_FLIGHT = 256
 
 @dataclass(frozen=True)
 class CachedMels:
-    mels: np.ndarray  # (clips, bands, frames)
+    path: Path
+    shape: tuple[int, int, int]  # clips, bands, frames
     seconds: np.ndarray  # (clips,) before padding or cutting
     moments: np.ndarray  # (3, bands): the count, sum and sum of squares of decibels, without padding
+
+    @property
+    def mels(self) -> np.ndarray:
+        """Mapped anew on each use. Pages of a lasting map would add up in the resident memory that schedulers limit."""
+        return np.memmap(self.path, STORED, "r", shape=self.shape)
 
 
 def cached_mels(clips: Sequence[Clip], settings: FeatureSettings, cache_dir: Path, title: str) -> CachedMels:
@@ -50,7 +56,7 @@ def cached_mels(clips: Sequence[Clip], settings: FeatureSettings, cache_dir: Pat
             if not is_whole():  # another job may have built it while this one waited
                 _build(clips, settings, mels_path, summary_path, title)
     with np.load(summary_path) as summary:
-        return CachedMels(np.memmap(mels_path, STORED, "r", shape=shape), summary["seconds"], summary["moments"])
+        return CachedMels(mels_path, shape, summary["seconds"], summary["moments"])
 
 
 def band_statistics(entries: Sequence[CachedMels]) -> tuple[np.ndarray, np.ndarray]:
@@ -64,7 +70,7 @@ def band_statistics(entries: Sequence[CachedMels]) -> tuple[np.ndarray, np.ndarr
 def _key(clips: Sequence[Clip], settings: FeatureSettings) -> str:
     digest = hashlib.sha256(f"{CACHE_VERSION} {settings.model_dump_json()}".encode())
     for clip in clips:
-        digest.update(ascii((*fingerprint(clip.audio), clip.start, clip.end)).encode())
+        digest.update(ascii((str(clip.audio), *fingerprint(clip.audio), clip.start, clip.end)).encode())
     return digest.hexdigest()[:32]
 
 

@@ -43,13 +43,14 @@ class ClipSet(Dataset[Batch]):
         self.clips = [clip for source in sources for clip in source.clips]
         self.kinds = np.array([LABEL_KINDS.index(source.kind) for source in sources for _ in source.clips])
         self.seconds = np.concatenate([entry.seconds for entry in self.entries])
-        self._rows = [(entry.mels, row) for entry in self.entries for row in range(len(entry.mels))]
+        self._rows = [(number, row) for number, source in enumerate(sources) for row in range(len(source.clips))]
 
     def __len__(self) -> int:
         return len(self.clips)
 
     def __getitem__(self, indices: Sequence[int]) -> Batch:
-        mels = np.stack([mels[row] for mels, row in (self._rows[index] for index in indices)])
+        maps = [entry.mels for entry in self.entries]
+        mels = np.stack([maps[number][row] for number, row in (self._rows[index] for index in indices)])
         audible_frames = torch.tensor([frames_covering(self.seconds[index], self.grid.seconds) for index in indices])
         return Batch(
             torch.from_numpy(mels),

@@ -33,7 +33,7 @@ SOUNDS = {
     "chirp": Sound((0.5, 1.0), lambda rng, t: _harmonics(rng.uniform(1200, 1500) * (1 + 3 * t % 0.5), 2)),
     "hiss": Sound((2.0, 5.0), lambda rng, t: _band_noise(rng, len(t), rng.uniform(5000, 6500), 0.25)),
     "motor": Sound((2.0, 5.0), lambda rng, t: _harmonics(np.full_like(t, rng.uniform(110, 150)), 4)),
-    "rattle": Sound((0.6, 1.4), lambda rng, t: _band_noise(rng, len(t), 2000, 0.7) * np.exp(-4 * (t * 12 % 1))),
+    "rattle": Sound((0.6, 1.4), lambda rng, t: _band_noise(rng, len(t), 2000, 0.2) * np.exp(-3 * (t * 12 % 1))),
     "siren": Sound((1.5, 3.0), lambda rng, t: _harmonics(rng.uniform(700, 850) + 150 * np.sin(9 * t), 1)),
 }
 
@@ -59,6 +59,6 @@ def mix(rng: Generator, scene: str) -> tuple[np.ndarray, list[Event]]:
         samples = int(rng.uniform(*SOUNDS[label].seconds) * RATE)
         start = int(rng.integers(len(audio) - samples))
         sound = SOUNDS[label].render(rng, np.arange(samples) / RATE)
-        audio[start : start + samples] += 10 ** (rng.uniform(0, 12) / 20) * sound / sound.std()
+        audio[start : start + samples] += 10 ** (rng.uniform(4, 16) / 20) * sound / sound.std()
         events.append(Event(label, round(start / RATE, 3), round((start + samples) / RATE, 3)))
     return audio * rng.uniform(0.2, 0.9) / np.abs(audio).max(), events

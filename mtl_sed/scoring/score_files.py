@@ -29,7 +29,7 @@ def write_score_files(scores: FrameScores, folder: Path) -> None:
     for index, clip in enumerate(scores.clips):
         frames = scores.frames_of(index)
         rows = np.vstack([scores.onsets[frames], scores.offsets[frames], scores.values[:, frames]]).T
-        write_table(folder / f"{Path(clip_name(clip)).name}.tsv", [*TIME_COLUMNS, *scores.classes], rows.tolist())
+        write_table(folder / f"{clip_name(clip)}.tsv", [*TIME_COLUMNS, *scores.classes], rows.tolist())
 
 
 def read_score_files(folder: Path) -> FrameScores:

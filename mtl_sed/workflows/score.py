@@ -75,7 +75,7 @@ def _scorecard(
 def _by_clip(by_filename: Mapping[str, Value], path: Path) -> dict[str, Value]:
     by_clip = {}
     for filename, value in by_filename.items():
-        if (name := clip_name(filename.replace("\\", "/").rpartition("/")[2])) in by_clip:
+        if (name := clip_name(filename)) in by_clip:
             raise UserError(f"{path} has two file names for the clip {name}, one of them {filename}")
         by_clip[name] = value
     return by_clip

@@ -1,0 +1,39 @@
+"""Runs that a release stored must open, whole, in every later one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from mtl_sed.scoring.predictions import Predictions
+from mtl_sed.workflows.config import RunConfig
+from mtl_sed.workflows.run_folder import RunFolder
+from mtl_sed.workflows.train import train
+
+
+@pytest.fixture(params=sorted((Path(__file__).parent / "data").glob("run_v*")), ids=lambda path: path.name)
+def run(request, tmp_path):
+    return RunFolder(shutil.copytree(request.param, tmp_path / "run"))
+
+
+def test_its_saved_scores_give_its_metrics(run, command, tmp_path):
+    command("evaluate", f"run={run.path}", f"out={tmp_path}/out")
+    assert json.loads((tmp_path / "out/metrics.json").read_text()) == pytest.approx(json.loads(run.metrics.read_text()))
+    assert "| demo | 0.8 | 1 |" in command("report", run.path)
+
+
+def test_its_model_gives_its_scores(run, command, tmp_path, quick_scoring):
+    stored = (run.test.folder / "scores.npz").rename(tmp_path / "scores.npz")
+    command("evaluate", f"run={run.path}", f"out={tmp_path}/out")
+    found = Predictions.load(tmp_path / "out/test/scores.npz")
+    np.testing.assert_allclose(found.frames.values, Predictions.load(stored).frames.values, atol=2e-3)
+
+
+def test_its_checkpoint_gives_its_model(run, cache_dir, quick_scoring):
+    weights = run.model / "weights.safetensors"
+    stored = weights.read_bytes()
+    weights.unlink(), run.metrics.unlink()
+    train(RunConfig.parse(run.read_config() | {"run_dir": run.path, "cache_dir": cache_dir}))
+    assert weights.read_bytes() == stored
