@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from mtl_sed.nn.dynamic_conv import FrequencyDynamicConv
 from mtl_sed.nn.gated_pool import GatedPool
+from mtl_sed.nn.layout import ChannelsLastConv, channels_first, channels_last
+from mtl_sed.nn.max_block import MaxBlock
 from mtl_sed.settings import Settings
 
 
@@ -38,42 +40,11 @@ class StackSettings(Settings):
         return math.prod(self.time_pooling)
 
 
-def _channels_first(maps: Tensor) -> Tensor:
-    """A view for PyTorch's layers; the memory stays channels last."""
-    return maps.permute(0, 3, 1, 2)
-
-
-def _channels_last(maps: Tensor) -> Tensor:
-    return maps.permute(0, 2, 3, 1)
-
-
-class ChannelsLastConv(nn.Conv2d):
-    def __init__(self, channels_in: int, channels: int, kernel: tuple[int, int] = (3, 3), bias: bool = True) -> None:
-        super().__init__(channels_in, channels, kernel, padding=(kernel[0] // 2, kernel[1] // 2), bias=bias)
-
-    def forward(self, input: Tensor) -> Tensor:
-        return _channels_last(super().forward(_channels_first(input)))
-
-
 class GatedBlock(nn.Sequential):
     def __init__(self, conv: nn.Module, pool: GatedPool) -> None:
         super().__init__()
         self.conv = conv
         self.pool = pool
-
-
-class MaxBlock(nn.Module):
-    """Convolution, batch norm, ReLU and max pooling. The last two commute, and pooling first is cheaper."""
-
-    def __init__(self, conv: ChannelsLastConv, pooling: tuple[int, int], dropout: float, norm_momentum: float) -> None:
-        super().__init__()
-        self.conv = conv
-        self.norm = nn.BatchNorm2d(conv.out_channels, momentum=norm_momentum)
-        self.pool = nn.MaxPool2d(pooling)
-        self.dropout = nn.Dropout(dropout)
-
-    def forward(self, maps: Tensor) -> Tensor:
-        return _channels_last(self.dropout(self.pool(self.norm(_channels_first(self.conv(maps)))).relu()))
 
 
 class Cnn14Block(nn.Module):
@@ -92,8 +63,8 @@ class Cnn14Block(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         for conv, norm in ((self.conv1, self.bn1), (self.conv2, self.bn2)):
-            maps = _channels_last(torch.relu_(norm(_channels_first(conv(maps)))))
-        return _channels_last(self.dropout(self.pool(_channels_first(maps))))
+            maps = channels_last(torch.relu_(norm(channels_first(conv(maps)))))
+        return channels_last(self.dropout(self.pool(channels_first(maps))))
 
 
 def build_stack(settings: StackSettings, channels_in: int, dropout: float, norm_momentum: float) -> nn.Sequential:

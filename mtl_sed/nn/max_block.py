@@ -1,0 +1,59 @@
+"""The events-and-scenes network's block: convolution, batch norm, ReLU and max pooling."""
+
+import torch
+from torch import Tensor, nn
+
+from mtl_sed.nn.chunks import clip_chunks
+from mtl_sed.nn.layout import ChannelsLastConv, channels_first, channels_last
+from mtl_sed.nn.precision import without_autocast
+
+
+class MaxBlock(nn.Module):
+    def __init__(self, conv: ChannelsLastConv, pooling: tuple[int, int], dropout: float, norm_momentum: float) -> None:
+        super().__init__()
+        self.conv = conv
+        self.norm = nn.BatchNorm2d(conv.out_channels, momentum=norm_momentum)
+        self.pool = nn.MaxPool2d(pooling, return_indices=True)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        """(clips, bands, frames, channels). ReLU and pooling commute, and pooling first is cheaper."""
+        if self.conv.in_channels == 1:
+            with without_autocast(maps):
+                pooled = self._pooled_from_one_channel(maps[..., 0])
+        else:
+            pooled = channels_last(self.pool(self.norm(channels_first(self.conv(maps))))[0])
+        return self.dropout(pooled.relu())
+
+    def _pooled_from_one_channel(self, image: Tensor) -> Tensor:
+        """The same function without storing the full-size map, which is most of the network's memory and time.
+
+        Each channel is linear in a patch of a few values. So its statistics follow from the patches' covariance,
+        and only the patch that wins a pooling window needs a gradient.
+        """
+        _, bands, frames = image.shape
+        patches = nn.functional.unfold(image[:, None], self.conv.kernel_size, padding=self.conv.padding).mT  # type: ignore[arg-type]
+        weight, bias = self._with_norm_folded_in(patches.flatten(0, 1))
+        pooled = []
+        for chunk in clip_chunks(image, bands * frames * len(weight)):
+            with torch.no_grad():
+                responses = (patches[chunk] @ weight.T).unflatten(1, (bands, frames))
+                winners = channels_last(self.pool(channels_first(responses))[1])
+            taps = (tap.gather(1, winners.flatten(1)).view_as(winners) for tap in patches[chunk].unbind(-1))
+            pooled.append(sum((tap * column for tap, column in zip(taps, weight.T, strict=True)), bias))
+        return torch.cat(pooled)
+
+    def _with_norm_folded_in(self, patches: Tensor) -> tuple[Tensor, Tensor]:
+        """The weight (channels, taps) and bias of convolution and norm together, from patches (points, taps)."""
+        norm, weight, bias = self.norm, self.conv.weight.flatten(1), self.conv.bias
+        mean, variance = norm.running_mean, norm.running_var
+        assert mean is not None and variance is not None and bias is not None and norm.momentum is not None
+        if self.training:
+            running_mean, running_variance, count = mean, variance, len(patches)
+            covariance = torch.atleast_2d(patches.double().T.cov(correction=0))
+            mean = weight @ patches.mean(0) + bias
+            variance = ((weight.double() @ covariance) * weight).sum(1).to(weight.dtype)
+            running_mean.lerp_(mean.detach(), norm.momentum)
+            running_variance.lerp_(variance.detach() * count / max(count - 1, 1), norm.momentum)
+        scale = norm.weight * (variance + norm.eps).rsqrt()
+        return weight * scale[:, None], (bias - mean) * scale + norm.bias
