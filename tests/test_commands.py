@@ -98,6 +98,7 @@ def test_a_sweep_gives_each_job_its_own_folder(tmp_path, command):
         ("trainer.max_time=10min", "trainer.max_time=10min"),
         ("model.features.bands=4", "features.bands=4"),
         ("tasks=[scene] alpha=1", "selection.metric=psds scores events, and the main task is scene"),
+        ("dataset.root=.", "the built-in corpus has no root"),
         ("trainer.devices=0", "trainer.devices=0"),
         ("grouping=desed", "grouping puts in no group beep"),
     ],

@@ -96,10 +96,11 @@ def test_users_text_stays_text():
 
 
 def test_a_real_sweep_over_folds(command, report, tmp_path, quick_scoring):
-    arguments = ["experiment=tut_mtl", "model=small", f"dataset.root={write_tut(tmp_path / 'tut')}", *TINY_BATCH]
+    arguments = ["experiment=tut_mtl,tut_scene", "model=small", f"dataset.root={write_tut(tmp_path / 'tut')}", *TINY_BATCH]
     command("train", "-m", *arguments, "dataset.fold=1,2", "trainer.max_steps=1", f"sweep_dir={tmp_path}/sweep")
-    (row,) = report()
-    scene_f1 = [json.loads(path.read_text())["scene_f1"] for path in tmp_path.glob("sweep/*/metrics.json")]
+    row, scenes_alone = report()
+    assert (scenes_alone["system"], scenes_alone["frame_f1"]) == ("tut_scene", "")
+    scene_f1 = [json.loads(path.read_text())["scene_f1"] for path in tmp_path.glob("sweep/*tut_mtl*/metrics.json")]
     assert (row["clips"], float(row["scene_f1"])) == ("16 of 16", pytest.approx(sum(scene_f1) / 2))
     assert not any(key.startswith("published") for key in row)
     assert (tmp_path / "sweep/report/alpha.png").exists()

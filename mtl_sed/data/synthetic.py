@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import soundfile
 from filelock import FileLock
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt, field_validator
 from tqdm import tqdm
 
 from mtl_sed.data.corpus import Corpus, CorpusReader, Source
@@ -20,12 +20,19 @@ SYNTHESIS_VERSION = 1  # raise it when the sounds change, so that cached audio i
 
 class Synthetic(CorpusReader):
     name: Literal["synthetic"]
+    root: None = None
     seed: NonNegativeInt
     strong_clips: NonNegativeInt
     weak_clips: NonNegativeInt
     unlabelled_clips: NonNegativeInt
     validation_clips: PositiveInt
     test_clips: PositiveInt
+
+    @field_validator("root", mode="before")
+    @classmethod
+    def _has_no_root(cls, value: object) -> None:
+        if value is not None:
+            raise ValueError("the built-in corpus has no root; add an experiment, such as experiment=fdy_mtl")
 
     def read(self, cache_dir: Path) -> Corpus:
         folder = cache_dir / f"synthetic-v{SYNTHESIS_VERSION}-seed{self.seed}"
