@@ -1,6 +1,8 @@
 """The same as `mtl-sed evaluate`."""
 
-from mtl_sed.workflows.hydra_apps import evaluate_app
+import sys
+
+from mtl_sed.workflows.hydra_apps import run_command
 
 if __name__ == "__main__":
-    evaluate_app()
+    run_command("evaluate", sys.argv[1:])

@@ -1,6 +1,8 @@
 """The same as `mtl-sed train`."""
 
-from mtl_sed.workflows.hydra_apps import train_app
+import sys
+
+from mtl_sed.workflows.hydra_apps import run_command
 
 if __name__ == "__main__":
-    train_app()
+    run_command("train", sys.argv[1:])

@@ -18,7 +18,7 @@ class Vocabulary:
     def __init__(self, classes: Iterable[str] | None = None) -> None:
         self._is_open = classes is None
         self._classes = {fold(name): name for name in classes or ()}
-        self._first_lines: dict[str, int] = {}
+        self._first_places: dict[str, str] = {}
         self._seen: dict[str, str] = {}
 
     def resolve(self, table: Table, line: int, label: str) -> str:
@@ -31,9 +31,9 @@ class Vocabulary:
         if not label:
             raise table.error(line, "the label is empty")
         if self._is_open:
-            first_line = self._first_lines.setdefault(key, line)
+            first_place = self._first_places.setdefault(key, f"on line {line} of {table.path.name}")
             if (other := self._classes.setdefault(key, label)) != label:
-                raise table.error(line, f"{label!r} is spelt {other!r} on line {first_line}; use one spelling")
+                raise table.error(line, f"{label!r} is spelt {other!r} {first_place}; use one spelling")
         if key not in self._classes:
             raise table.error(line, f"unknown label {label!r}; the classes are {some(self._classes.values(), 30)}")
         return self._classes[key]

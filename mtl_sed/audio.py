@@ -1,5 +1,6 @@
 """Decoding audio files to mono waveforms."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,10 @@ import soxr
 
 from mtl_sed.errors import UserError
 
+# libsndfile reads what is left of a truncated WAV file, and only mentions the loss in its log.
+SHORT_DATA = re.compile(r"^data : (\d+) \(should be (\d+)\)", re.MULTILINE)
+UNKNOWN_SIZE = 0x7FFF0000  # a header that was written to a pipe claims this or more
+
 
 @contextmanager
 def _opened(path: Path) -> Iterator[soundfile.SoundFile]:
@@ -17,6 +22,8 @@ def _opened(path: Path) -> Iterator[soundfile.SoundFile]:
         with soundfile.SoundFile(path) as file:
             if file.frames == 0:
                 raise UserError(f"{path} holds no audio")
+            if (sizes := SHORT_DATA.search(file.extra_info)) and int(sizes[2]) < int(sizes[1]) < UNKNOWN_SIZE:
+                raise UserError(f"{path} is cut short: it holds {sizes[2]} of its {sizes[1]} bytes of audio")
             yield file
     except soundfile.LibsndfileError as error:
         raise UserError(f"{path} cannot be read as audio: {error.error_string}") from None

@@ -89,6 +89,18 @@ class LastCheckpoint(Checkpoint):
         require_format(checkpoint.get("format_version"), CHECKPOINT_VERSION, self.path)
 
 
+class StepLimit(Callback):
+    """In place of Lightning's `max_steps`, with which a run that resumes between epochs skips the next one."""
+
+    def __init__(self, steps: int) -> None:
+        self.steps = steps
+
+    def _stop_if_reached(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        trainer.should_stop |= trainer.global_step >= self.steps
+
+    on_train_start = on_train_batch_end = _stop_if_reached
+
+
 class Throughput(Callback):
     """Clips a second over the last few steps, with loading counted and validation not."""
 

@@ -5,6 +5,7 @@ import json
 import sys
 from pathlib import Path
 
+from mtl_sed.errors import UserError
 from mtl_sed.workflows.command import as_command
 
 HYDRA_COMMANDS = {
@@ -15,13 +16,11 @@ HYDRA_COMMANDS = {
 
 
 def main() -> None:
-    command = sys.argv[1] if len(sys.argv) > 1 else None
+    command = sys.argv[1] if len(sys.argv) > 1 else ""
     if command in HYDRA_COMMANDS:
-        from mtl_sed.workflows import hydra_apps
+        from mtl_sed.workflows.hydra_apps import run_command
 
-        # Hydra parses the rest itself, and knows no flags but its own.
-        sys.argv[1:] = ["as_json=true" if (command, word) == ("check", "--json") else word for word in sys.argv[2:]]
-        return getattr(hydra_apps, f"{command}_app")()
+        return run_command(command, sys.argv[2:])
     arguments = _parser().parse_args()
     with as_command():
         arguments.action(arguments)
@@ -40,7 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     output = score.add_mutually_exclusive_group(required=True)
     output.add_argument("--detections", type=Path, help="a table of events, or a folder with one for each threshold")
     output.add_argument("--scores", type=Path, help="a folder with a table of frame scores for each clip")
-    score.add_argument("--threshold", type=_fraction, default=0.5, help="for the F1 scores of --scores (default: 0.5)")
+    score.add_argument("--threshold", type=_fraction, help="for the F1 scores of --scores (default: 0.5)")
     score.add_argument(
         "--extra-classes", nargs="+", default=[], metavar="CLASS", help="detected classes that the reference lacks"
     )
@@ -69,7 +68,10 @@ def _score(arguments: argparse.Namespace) -> None:
     from mtl_sed.workflows.score import score_detections, score_frames
 
     if arguments.scores:
-        card = score_frames(arguments.reference, arguments.durations, arguments.scores, arguments.threshold)
+        threshold = 0.5 if arguments.threshold is None else arguments.threshold
+        card = score_frames(arguments.reference, arguments.durations, arguments.scores, threshold)
+    elif arguments.threshold is not None:
+        raise UserError("--threshold is for --scores; detections have been thresholded already")
     else:
         card = score_detections(arguments.reference, arguments.durations, arguments.detections, arguments.extra_classes)
     print(json.dumps(card.metrics, indent=2) if arguments.json else format_scores(card, card.metrics))

@@ -1,3 +1,4 @@
+import signal
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -19,6 +20,12 @@ def cache_dir(tmp_path_factory):
         folder = tmp_path_factory.mktemp("cache")
         patch.setenv("MTL_SED_CACHE", str(folder))
         yield folder
+
+
+@pytest.fixture(autouse=True)
+def interruptible():
+    """Lightning ignores Ctrl-C once it has had one, and a background shell never listens for it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -97,9 +97,12 @@ cache.cached_mels(*pickle.load(sys.stdin.buffer), "")
 
 def test_every_broken_file_is_named_before_any_is_decoded(clips, features, tmp_path, decoded):
     clips[1].audio.write_text("<html>Video unavailable</html>")
+    clips[0].audio.write_bytes(clips[0].audio.read_bytes()[:2000])
     write_noise(clips[2].audio, seconds=0)
     write_noise(clips[3].audio, seconds=16)
-    with pytest.raises(UserError, match=r"(?s)1\.wav cannot be read.*2\.wav holds no audio.*3\.wav lasts 16\.0 s"):
+    with pytest.raises(
+        UserError, match=r"(?s)0\.wav is cut short.*1\.wav cannot be read.*2\.wav holds no audio.*3\.wav lasts 16\.0 s"
+    ):
         cached_mels(clips, features, tmp_path, "")
     assert not decoded
 
@@ -108,3 +111,9 @@ def test_samples_that_are_not_numbers_are_refused(clips, features, tmp_path):
     soundfile.write(clips[2].audio, np.full(100, np.nan), 16000, "FLOAT")
     with pytest.raises(UserError, match=r"2\.wav holds samples that are NaN"):
         cached_mels(clips, features, tmp_path, "")
+
+
+def test_a_header_that_was_written_to_a_pipe_is_no_sign_of_loss(clips, features, tmp_path):
+    content = clips[0].audio.read_bytes()
+    clips[0].audio.write_bytes(content[:40] + b"\xff\xff\xff\x7f" + content[44:])
+    assert cached_mels(clips, features, tmp_path, "").seconds[0] == 1

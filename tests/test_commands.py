@@ -73,10 +73,15 @@ def test_desed_with_short_and_missing_test_clips(tmp_path, command):
         command("evaluate", f"run={run}", f"out={run}")
 
 
-def test_a_sweep_gives_each_job_its_own_folder(tmp_path, command):
-    command("train", "-m", "alpha=0.5,1", *TINY_CORPUS, *TINY_BATCH, "trainer.max_steps=1", f"sweep_dir={tmp_path}")
-    folders = sorted(path.parent.name for path in tmp_path.glob("*/metrics.json"))
+def test_a_sweep_gives_each_job_its_own_folder_and_skips_finished_ones(tmp_path, command, quick_scoring):
+    sweep = tmp_path / "données (1) lr=1"
+    arguments = [*TINY_CORPUS, *TINY_BATCH, "trainer.max_steps=1", f"sweep_dir={sweep}"]
+    command("train", "-m", "alpha=0.5", *arguments)
+    assert command("train", "-m", "alpha=0.5,1", *arguments).count("Skipped") == 1
+    folders = sorted(path.parent.name for path in sweep.glob("*/metrics.json"))
     assert folders == ["0_demo_alpha0.5_seed1", "1_demo_alpha1_seed1"]
+    with pytest.raises(SystemExit, match="holds a finished run"):
+        command("train", "-m", "alpha=0.5", "optimizer.lr=0.5", *arguments)
 
 
 @pytest.mark.parametrize(
@@ -84,6 +89,7 @@ def test_a_sweep_gives_each_job_its_own_folder(tmp_path, command):
     [
         ("alpha=1.5", r"alpha=1.5 must lie in (0, 1]"),
         ("alpha=0", "alpha=0 must lie in"),
+        ("weighting.alpha=0.3", "write alpha=0.3"),
         ("alpha=high", "alpha=high"),
         ("alpah=0.5", "alpah"),
         ("+alpah=0.5", "alpah is not a setting"),

@@ -27,7 +27,7 @@ def add_run(tmp_path):
     def add(hits, misses, *, alpha=0.01, seed=1, fold=1, labels="mixed", name=None, **settings):
         run = RunFolder(tmp_path / "sweep" / (name or f"{alpha}_{seed}_{fold}"))
         config = {"experiment": "tut_mtl", "alpha": alpha, "seed": seed, "dataset": {"name": "tut", "fold": fold}}
-        run.begin_or_resume(config | settings, {"test_labels_sha256": labels, "scored_labels_sha256": labels})
+        run.begin_or_resume(config | settings, {"test_labels_sha256": labels, "labels_sha256": labels})
         counts = Counts(Counter(car=hits), Counter(), Counter(car=misses), misses)
         write_json(run.path / "details.json", {"counts": {"frame": vars(counts), "segment": vars(counts)}})
         write_json(run.metrics, {"frame_f1": counts.f1, "clips_scored": 5, "clips_listed": 6})
@@ -96,7 +96,12 @@ def test_users_text_stays_text():
 
 
 def test_a_real_sweep_over_folds(command, report, tmp_path, quick_scoring):
-    arguments = ["experiment=tut_mtl,tut_scene", "model=small", f"dataset.root={write_tut(tmp_path / 'tut')}", *TINY_BATCH]
+    arguments = [
+        "experiment=tut_mtl,tut_scene",
+        "model=small",
+        f"dataset.root={write_tut(tmp_path / 'tut')}",
+        *TINY_BATCH,
+    ]
     command("train", "-m", *arguments, "dataset.fold=1,2", "trainer.max_steps=1", f"sweep_dir={tmp_path}/sweep")
     row, scenes_alone = report()
     assert (scenes_alone["system"], scenes_alone["frame_f1"]) == ("tut_scene", "")

@@ -87,9 +87,9 @@ def test_a_single_class_with_overlaps_and_a_false_positive_in_a_clip_with_no_eve
 
 
 def write_scores(folder, classes=("Cat", "Dog"), scale=1.0):
-    values = np.zeros((10, 2))
+    values = np.zeros((100, 2))
     values[1:3, 0] = values[4:6, 1] = scale
-    write_score_files(FrameScores.join(classes, {"a.wav": (np.arange(11.0), values)}), folder)
+    write_score_files(FrameScores.join(classes, {"a.wav": (np.arange(101.0), values)}), folder)
     return folder
 
 
@@ -136,3 +136,19 @@ def test_a_bad_score_file_is_named_with_its_line(score, table, tmp_path, row, me
     file.write_text("\n".join([*lines[:5], row, *lines[6:]]))
     with pytest.raises(SystemExit, match=rf"a\.tsv, {message}"):
         score(table("truth.tsv", TRUTH), "--scores", file.parent)
+
+
+@pytest.mark.parametrize("duration", [120_000, 2])
+def test_durations_in_another_unit_are_refused(duration, score, table, tmp_path):
+    truth = table("many/truth.tsv", TRUTH)
+    write_durations(tmp_path / "durations.tsv", dict.fromkeys(TRUTH, duration))
+    for output in (["--detections", truth.parent], ["--scores", write_scores(tmp_path / "scores")]):
+        with pytest.raises(SystemExit, match="give both in seconds"):
+            score(truth, "--durations", tmp_path / "durations.tsv", *output)
+
+
+def test_an_index_column_is_no_class(score, table, tmp_path):
+    file = write_scores(tmp_path / "scores") / "a.tsv"
+    expected = score(table("truth.tsv", TRUTH), "--scores", file.parent)
+    file.write_text("".join(f"{n or 'index'}\t{line}\n" for n, line in enumerate(file.read_text().splitlines())))
+    assert score(tmp_path / "truth.tsv", "--scores", file.parent) == expected

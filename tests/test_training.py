@@ -1,7 +1,6 @@
 import csv
 import json
 import math
-import os
 import signal
 
 import pytest
@@ -131,13 +130,16 @@ def at_step(monkeypatch, step, action):
     monkeypatch.setattr(MultiTaskSystem, "training_step", disturbed)
 
 
-@pytest.mark.parametrize("step", [1, 6, 7])
-def test_a_terminated_run_fails_and_then_resumes_bit_for_bit(step, tmp_path, monkeypatch):
-    overrides = ["trainer.max_epochs=3", "model.conv_dropout=0.5", "optimizer.ramp_epochs=3", "trainer.accelerator=cpu"]
+@pytest.mark.parametrize(
+    ("step", "limit", "stop"),
+    [(1, "max_epochs=3", signal.SIGTERM), (7, "max_epochs=3", signal.SIGTERM), (6, "max_steps=10", signal.SIGINT)],
+)
+def test_a_stopped_run_fails_and_then_resumes_bit_for_bit(step, limit, stop, tmp_path, monkeypatch):
+    overrides = [f"trainer.{limit}", "model.conv_dropout=0.5", "optimizer.ramp_epochs=3", "trainer.accelerator=cpu"]
     expected = train(tiny(tmp_path / "whole", *overrides))
     with monkeypatch.context() as patch:
-        at_step(patch, step, lambda _: os.kill(os.getpid(), signal.SIGTERM))
-        with pytest.raises(SystemExit, match="143"):
+        at_step(patch, step, lambda _: signal.raise_signal(stop))
+        with pytest.raises(SystemExit, match=str(128 + stop)):
             train(tiny(tmp_path / "stopped", *overrides))
     if step >= 4:
         with pytest.raises(UserError, match=r"other settings: optimizer\.lr was 0\.01"):
@@ -184,3 +186,11 @@ def test_a_run_that_died_while_scoring_is_finished_without_another_step(limit, t
     (tmp_path / "metrics.json").unlink()
     monkeypatch.setattr(MultiTaskSystem, "training_step", lambda *_: pytest.fail("it trained on"))
     assert train(tiny(tmp_path, limit)) == expected
+
+
+def test_a_damaged_checkpoint_is_named(tmp_path):
+    train(tiny(tmp_path, "trainer.max_steps=1"))
+    (tmp_path / "metrics.json").unlink()
+    (tmp_path / "checkpoints/last.ckpt").write_bytes(b"PK")
+    with pytest.raises(UserError, match=r"last\.ckpt is damaged"):
+        train(tiny(tmp_path, "trainer.max_steps=1"))

@@ -159,3 +159,10 @@ def test_models_and_tasks_combine(overrides, root, tmp_path, quick_scoring):
 def test_labels_that_tut_lacks_are_named(overrides, message, root, tmp_path):
     with pytest.raises(UserError, match=message):
         train(config_for(root, *overrides, f"run_dir={tmp_path}/run"))
+
+
+def test_two_spellings_of_a_scene_are_refused(root):
+    table = root / ANNOTATION_FOLDER / "crossvaridation/meta_fold01_evaluation.txt"
+    table.write_text(table.read_text().replace("\thome", "\tHome"))
+    with pytest.raises(UserError, match="'Home' is spelt 'home' on line 2 of meta_fold01_development"):
+        read_corpus(config_for(root))

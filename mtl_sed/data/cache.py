@@ -96,17 +96,22 @@ def _build(clips: Sequence[Clip], settings: FeatureSettings, mels_path: Path, su
         np.savez(draft, seconds=seconds, moments=moments)
 
 
+def usable_seconds(clip: Clip, clip_seconds: float) -> float:
+    """The clip's length, from its file's header."""
+    seconds = min(audio_seconds(clip.audio), clip.end or np.inf) - clip.start
+    if seconds > (limit := LONGEST_CLIP * clip_seconds):
+        raise UserError(f"{clip.audio} lasts {seconds:.1f} s, and a clip may last {limit:g} s at most")
+    return seconds
+
+
 def _durations(clips: Sequence[Clip], settings: FeatureSettings) -> list[float]:
     """Opens every file before any is decoded, so that all the broken ones are named at once."""
     seconds, problems = [], []
     for clip in clips:
         try:
-            seconds.append(min(audio_seconds(clip.audio), clip.end or np.inf) - clip.start)
+            seconds.append(usable_seconds(clip, settings.clip_seconds))
         except UserError as error:
             problems.append(str(error))
-            continue
-        if seconds[-1] > (limit := LONGEST_CLIP * settings.clip_seconds):
-            problems.append(f"{clip.audio} lasts {seconds[-1]:.1f} s, and a clip may last {limit:g} s at most")
     if problems:
         raise UserError("mend or remove these audio files:\n  " + some(problems, 20, "\n  "))
     return seconds

@@ -28,9 +28,9 @@ class Tut(CorpusReader):
 
     def read(self, cache_dir: Path) -> Corpus:
         audio_root, tables = self._joint_tables() if self.annotation == "joint" else self._own_tables()
-        vocabulary = Vocabulary()
+        vocabularies = Vocabulary(), Vocabulary()
         training, test = (
-            Source.of(f"fold {self.fold} {side}", "strong", self._files(audio_root, paths, vocabulary))
+            Source.of(f"fold {self.fold} {side}", "strong", self._files(audio_root, paths, *vocabularies))
             for side, paths in zip(("training", "test"), tables, strict=True)
         )
         files = training.listed + test.listed
@@ -63,11 +63,13 @@ class Tut(CorpusReader):
             )
         return folder, [training, [path.with_name(path.name.replace("_train.", "_evaluate.")) for path in training]]
 
-    def _files(self, audio_root: Path, tables: list[Path], vocabulary: Vocabulary) -> list[Clip]:
+    def _files(
+        self, audio_root: Path, tables: list[Path], vocabulary: Vocabulary, scene_names: Vocabulary
+    ) -> list[Clip]:
         events: dict[PurePosixPath, list[Event]] = defaultdict(list)
         scenes: dict[PurePosixPath, str] = {}
         for path in tables:
-            table, scene_names = read_table(path, COLUMNS, has_header=self.annotation == "joint"), Vocabulary()
+            table = read_table(path, COLUMNS, has_header=self.annotation == "joint")
             for line, (filename, scene, *cells) in table.cells(*COLUMNS):
                 file, scene = PurePosixPath(filename.replace("\\", "/")), scene_names.resolve(table, line, scene)
                 if scenes.setdefault(file, scene) != scene:

@@ -23,7 +23,7 @@ class Run:
     metrics: Mapping[str, float]
     counts: Mapping[str, Counts]
     test_labels: str  # a hash of the whole test table
-    scored_labels: str  # and of the clips that were scored
+    used_labels: str  # and of all the clips that were trained, validated and scored on
 
     @property
     def fold(self) -> int:
@@ -71,7 +71,7 @@ class Row:
 
 
 def gather(runs: Iterable[Run]) -> list[Row]:
-    """Seeds share a row only if they have the same folds and were scored on the same clips."""
+    """Seeds share a row only if they have the same folds and used the same clips."""
     by_trial: dict[tuple[str, int], dict[int, Run]] = defaultdict(dict)
     for run in runs:
         setting = json.dumps({k: v for k, v in run.settings.items() if k not in REPEATS + DERIVED}, sort_keys=True)
@@ -80,7 +80,7 @@ def gather(runs: Iterable[Run]) -> list[Row]:
     by_row = defaultdict(list)
     for (setting, _), folds in sorted(by_trial.items()):
         trial = Trial(tuple(folds[fold] for fold in sorted(folds)))
-        by_row[setting, tuple(run.scored_labels for run in trial.runs)].append(trial)
+        by_row[setting, tuple(run.used_labels for run in trial.runs)].append(trial)
     rows = [Row(json.loads(setting), tuple(trials)) for (setting, _), trials in by_row.items()]
     return sorted(rows, key=lambda row: (row.settings["experiment"], row.settings["alpha"]))
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 from collections import Counter, defaultdict
 from pathlib import Path
 from statistics import fmean, median
@@ -11,7 +12,7 @@ from pydantic import ConfigDict, PositiveFloat
 from tqdm import tqdm
 
 from mtl_sed import plots
-from mtl_sed.audio import audio_seconds
+from mtl_sed.data.cache import usable_seconds
 from mtl_sed.data.corpus import Corpus, Source, cut_file, recordings_of
 from mtl_sed.errors import UserError, some
 from mtl_sed.labels import Clip
@@ -32,7 +33,7 @@ class CheckConfig(DatasetConfig):
 
 def check(config: CheckConfig) -> None:
     corpus = config.dataset.read(config.cache_dir)
-    seconds, unreadable = _measure(corpus)
+    seconds, unreadable = _measure(corpus, math.inf if corpus.long_files else config.clip_seconds)
     training = [file for source in corpus.training for file in source.listed]
     trained_on = recordings_of(training)
     sources = zip(corpus.sources(), corpus.without_leaks().sources(), strict=True)
@@ -61,12 +62,12 @@ def check(config: CheckConfig) -> None:
         log.info("Plot: %s", config.plot)
 
 
-def _measure(corpus: Corpus) -> tuple[dict[Path, float], dict[Path, str]]:
+def _measure(corpus: Corpus, clip_seconds: float) -> tuple[dict[Path, float], dict[Path, str]]:
     seconds, unreadable = {}, {}
-    present = dict.fromkeys(file.audio for _, source in corpus.sources() for file in source.clips)
-    for path in tqdm(present, "Opening audio", unit="file", leave=False, delay=1):
+    present = {file.audio: file for _, source in corpus.sources() for file in source.clips}
+    for path, file in tqdm(present.items(), "Opening audio", unit="file", leave=False, delay=1):
         try:
-            seconds[path] = audio_seconds(path)
+            seconds[path] = usable_seconds(file, clip_seconds)
         except UserError as error:
             unreadable[path] = str(error)
     return seconds, unreadable

@@ -109,6 +109,8 @@ class RunConfig(Recipe, DatasetConfig):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.weighting.alpha != self.alpha:
+            raise ValueError(f"weighting.alpha follows alpha; write alpha={self.weighting.alpha:g}")
         if len(self.tasks) == 1 and self.weighting.auxiliary_weight:
             raise ValueError(
                 f"alpha={self.alpha:g} gives weight to an auxiliary task, and experiment={self.experiment} has none"

@@ -4,6 +4,7 @@ import logging
 import signal
 import sys
 import warnings
+import zipfile
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from pytorch_lightning.loggers import CSVLogger
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
-from mtl_sed.callbacks import Choice, LastCheckpoint, ProgressBar, Selection, Throughput
+from mtl_sed.callbacks import Choice, LastCheckpoint, ProgressBar, Selection, StepLimit, Throughput
 from mtl_sed.data.module import SoundDataModule
 from mtl_sed.errors import UserError
 from mtl_sed.nn.precision import has_bfloat16
@@ -38,6 +39,8 @@ def fit(
     """Train from the start or from the run's checkpoint, and return the best network on validation."""
     trainer = _trainer(run, settings, selection)
     checkpoint = run.checkpoint if run.checkpoint.exists() else None
+    if checkpoint and not zipfile.is_zipfile(checkpoint):
+        raise UserError(f"{checkpoint} is damaged; without it, the run starts again")
     log.info(
         "%s on %s in %s.", "Resuming" if checkpoint else "Training", trainer.strategy.root_device, trainer.precision
     )
@@ -48,9 +51,9 @@ def fit(
             trainer.fit(system, data, ckpt_path=checkpoint, weights_only=True)
             if selection.validated_step != trainer.global_step:  # a limit was reached between validations
                 trainer.validate(system, data, verbose=False)
-        except SIGTERMException:  # Lightning would exit with status 0
-            log.warning("Stopped by SIGTERM. With run_dir=%s, the command goes on from the last whole epoch.", run.path)
-            sys.exit(128 + signal.SIGTERM)
+        except SystemExit as stop:  # after SIGTERM, Lightning would exit with status 0
+            log.warning("Stopped. With run_dir=%s, the same command goes on from the last whole epoch.", run.path)
+            sys.exit(128 + (signal.SIGTERM if isinstance(stop, SIGTERMException) else signal.SIGINT))
     assert selection.best is not None
     return selection.best
 
@@ -59,15 +62,16 @@ def _trainer(run: RunFolder, settings: TrainerSettings, selection: Selection) ->
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     callbacks: list[Callback] = [Throughput(), selection, LastCheckpoint(run.checkpoint)]
+    if settings.max_steps:
+        callbacks.append(StepLimit(settings.max_steps))
     if settings.enable_progress_bar:
         callbacks.append(ProgressBar())
     device = choose_device(settings)
     fastest = "bf16-mixed" if has_bfloat16(device.type) else "32-true"
-    arguments: dict[str, Any] = settings.model_dump() | {
+    arguments: dict[str, Any] = settings.model_dump(exclude={"max_steps"}) | {
         "accelerator": device.type,
         "devices": [device.index] if device.type == "cuda" else 1,
         "precision": fastest if settings.precision == "auto" else settings.precision,
-        "max_steps": settings.max_steps or -1,
     }
     return Trainer(
         **arguments,

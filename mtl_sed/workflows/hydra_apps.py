@@ -1,12 +1,16 @@
 """The commands that take Hydra's overrides."""
 
 import os
+import re
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import hydra
 import platformdirs
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
@@ -17,6 +21,7 @@ from mtl_sed.workflows.command import as_command
 # An installed package holds conf/; a checkout has it beside the package.
 _PACKAGE = Path(__file__).parents[1]
 CONFIG_DIR = str(_PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf")
+PATH_KEY = re.compile(r"\w+_dir|run|out|export_scores|plot|dataset\.root|pseudo_labels\.file|(stage1\.)?pretrained")
 
 OmegaConf.register_new_resolver("user_cache_dir", lambda: platformdirs.user_cache_dir("mtl-sed"))
 # Huge pages spare a CPU step most of its page faults. PyTorch reads this when it first allocates.
@@ -36,12 +41,18 @@ def resolved(config: DictConfig) -> Any:
 def train_app(config: DictConfig) -> None:
     with as_command():
         values = resolved(config)
-        if HydraConfig.get().mode == RunMode.MULTIRUN:
+        in_sweep = HydraConfig.get().mode == RunMode.MULTIRUN
+        if in_sweep:
             values["run_dir"] = HydraConfig.get().runtime.output_dir
         from mtl_sed.workflows.config import RunConfig
+        from mtl_sed.workflows.run_folder import RunFolder
         from mtl_sed.workflows.train import train
 
-        train(RunConfig.parse(values))
+        run = RunConfig.parse(values)
+        if in_sweep and RunFolder(run.run_dir).has_finished(run.model_dump(mode="json")):
+            print(f"Skipped, since it has finished: {run.run_dir}")
+        else:
+            train(run)
 
 
 @hydra.main(CONFIG_DIR, "evaluate", version_base="1.3")
@@ -60,3 +71,17 @@ def check_app(config: DictConfig) -> None:
         from mtl_sed.workflows.check import CheckConfig, check
 
         check(CheckConfig.parse(values))
+
+
+def run_command(command: str, arguments: Sequence[str]) -> None:
+    """Hydra reads its overrides from `sys.argv`, and knows no flags but its own."""
+    sys.argv[1:] = ["as_json=true" if (command, word) == ("check", "--json") else _quoted(word) for word in arguments]
+    {"train": train_app, "evaluate": evaluate_app, "check": check_app}[command]()
+
+
+def _quoted(override: str) -> str:
+    """Hydra's grammar refuses a path with accents, brackets or an equals sign unless it is in quotes."""
+    key, _, value = override.partition("=")
+    if PATH_KEY.fullmatch(key) and re.search(r"[^ -~]|[()\[\]=&#]", value) and value[0] not in "'\"":
+        return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
+    return override

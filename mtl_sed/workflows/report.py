@@ -41,10 +41,14 @@ def report(sweeps: Sequence[Path], out: Path | None) -> None:
 
 
 def _read(folder: RunFolder) -> Run:
-    data, details = folder.read_record()["data"], read_json(folder.path / "details.json")
-    counts = {unit: Counts.from_json(stored) for unit, stored in details["counts"].items()}
+    record, details = folder.read_record(), read_json(folder.path / "details.json")
     settings, metrics = identity(folder.read_config()), read_json(folder.metrics)
-    return Run(folder.path, settings, metrics, counts, data["test_labels_sha256"], data["scored_labels_sha256"])
+    try:
+        counts = {unit: Counts.from_json(stored) for unit, stored in details["counts"].items()}
+        hashes = record["data"]["test_labels_sha256"], record["data"]["labels_sha256"]
+    except KeyError as error:
+        raise UserError(f"the run in {folder.path} is damaged: it has no {error}") from None
+    return Run(folder.path, settings, metrics, counts, *hashes)
 
 
 def _alpha_curves(rows: Sequence[Row]) -> dict[str, dict[str, list[tuple[float, list[float]]]]]:

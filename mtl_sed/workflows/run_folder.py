@@ -77,6 +77,9 @@ class RunFolder:
         self.pseudo_labels = path / "pseudo_labels.tsv"
         self.metrics = path / "metrics.json"
 
+    def has_finished(self, config: Mapping[str, Any]) -> bool:
+        return self.metrics.exists() and identity(self.read_config()) == identity(config)
+
     def require_unfinished(self) -> None:
         if self.metrics.exists():
             raise UserError(f"run_dir={self.path} holds a finished run, which is never overwritten; name another")
@@ -119,8 +122,8 @@ class RunFolder:
     def read_config(self) -> dict[str, Any]:
         """As plain data: a folder from someone else resolves no interpolation."""
         try:
-            return yaml.safe_load(self.config.read_bytes())
-        except yaml.YAMLError as error:
+            return dict(yaml.safe_load(self.config.read_bytes()))
+        except (yaml.YAMLError, TypeError, ValueError) as error:
             raise UserError(f"{self.config} is damaged: {error}") from None
 
 

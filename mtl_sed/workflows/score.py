@@ -6,9 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
+
 from mtl_sed.annotations import read_durations, read_events
 from mtl_sed.errors import UserError, some
 from mtl_sed.labels import Event, clip_name
+from mtl_sed.scoring.psds import THRESHOLDS
 from mtl_sed.scoring.reference import Reference
 from mtl_sed.scoring.score_files import read_score_files, tables_in
 from mtl_sed.scoring.scorecard import Scorecard
@@ -30,6 +33,10 @@ def score_detections(reference_path: Path, durations_path: Path | None, path: Pa
         points.append(_by_clip(read_events(file, [*extra, *card.reference.classes]), file))
         _require_listed(points[-1], listed, file)
     if path.is_dir():
+        if len(points) != len(THRESHOLDS):
+            log.warning(
+                "This PSDS is from %d operating points, and published ones from %d.", len(points), len(THRESHOLDS)
+            )
         card.add_psds(points)
     else:
         card.add_f1_scores(points[0])
@@ -43,18 +50,25 @@ def score_frames(reference_path: Path, durations_path: Path | None, folder: Path
     if unscored := sorted(set(listed) - set(scores.clips)):
         log.warning("Left out of the reference, since they have no score file: %s", some(unscored))
     durations = _durations(reference_path, durations_path, scores.clips)
+    ends = scores.offsets[scores.bounds[1:] - 1]
     if durations is None:
         log.warning("Without --durations, each clip is taken to end with its last frame.")
-        durations = dict(zip(scores.clips, scores.offsets[scores.bounds[1:] - 1].tolist(), strict=True))
+        durations = dict(zip(scores.clips, ends.tolist(), strict=True))
+    elif not 0.5 < ends.sum() / (total := sum(durations[clip] for clip in scores.clips)) < 2:
+        raise UserError(f"the frames in {folder} span {ends.sum():g} and the durations {total:g}; give both in seconds")
     card = _scorecard(listed, scores.clips, durations)
 
     spellings = {fold(label): label for label in card.reference.classes}
-    scores = replace(scores, classes=tuple(spellings.get(fold(label), label) for label in scores.classes))
+    # A column that is neither a class of the reference nor a probability, such as an index, is no class at all.
+    in_range = np.array([row.min() >= 0 and row.max() <= 1 for row in scores.values])
+    kept = np.flatnonzero(in_range | [fold(label) in spellings for label in scores.classes])
+    classes = tuple(spellings.get(fold(scores.classes[index]), scores.classes[index]) for index in kept)
+    scores = replace(scores, classes=classes, values=scores.values[kept])
     if lacking := [label for label in card.reference.classes if label not in scores.classes]:
         raise UserError(f"the files in {folder} have no column for {some(lacking)}, which {reference_path} has")
     if absent := [label for label in scores.classes if label not in card.reference.classes]:
         log.warning("The scored clips have no %s, so the means over classes leave that out.", some(absent))
-    if scores.values.min() >= 0 and scores.values.max() <= 1:
+    if in_range[kept].all():
         card.add_thresholded(scores, threshold)
         card.add_frame_counts(scores.detect(threshold))
     else:
@@ -69,6 +83,13 @@ def _scorecard(
     reference = Reference.of(listed, scored, durations)
     if not reference.classes:
         raise UserError("the reference has no events in the clips to be scored")
+    if reference.durations:
+        longest = max(reference.durations.values())
+        latest = max(event.offset for events in reference.events.values() for event in events)
+        if not longest / 100 < latest < 2 * longest:
+            raise UserError(
+                f"the longest clip lasts {longest:g} and the last event ends at {latest:g}; give both in seconds"
+            )
     return Scorecard(reference)
 
 

@@ -1,7 +1,6 @@
 """One network from its clips to its scores: fit, choose, tune, save and score."""
 
 import logging
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ from mtl_sed.callbacks import Choice, Selection
 from mtl_sed.data.corpus import Corpus, labels_digest, recordings_of
 from mtl_sed.data.module import SoundDataModule
 from mtl_sed.detector import Detector
-from mtl_sed.files import write_json
+from mtl_sed.files import replacing, write_json
 from mtl_sed.nn.network import Network
 from mtl_sed.scoring.scorecard import Scorecard
 from mtl_sed.workflows.assemble import build_data, build_network, build_system
@@ -33,10 +32,14 @@ def run_stage(config: RunConfig, corpus: Corpus, pseudo_labels: Path | None = No
     log.info(
         "%s\n\nQuotas: %s. An epoch is %d steps.", format_records(description["sources"]), quotas, len(data.sampler)
     )
+    for _, source in data.corpus.sources():
+        if source.listed and source.missing == len(source.listed):
+            log.warning("Warning: %s.", source.why_unusable())
     with run.claimed():
         run.begin_or_resume(config.model_dump(mode="json"), description)
         if pseudo_labels:
-            shutil.copyfile(pseudo_labels, run.pseudo_labels)
+            with replacing(run.pseudo_labels) as draft:
+                draft.write_bytes(pseudo_labels.read_bytes())
         untuned = config.post_processing.untuned(network.classes.get("events", ()))
         selection = Selection(config.selection, reference_of(data.validation), untuned)
         choice = fit(run, config.trainer, build_system(config, network, data), data, selection)
@@ -64,7 +67,6 @@ def _describe(data: SoundDataModule, test_labels: str) -> dict[str, Any]:
         ],
         "labels_sha256": labels_digest(clip for _, source in sources for clip in source.clips),
         "test_labels_sha256": test_labels,  # before any cutting, so it does not depend on the audio
-        "scored_labels_sha256": labels_digest(data.test.clips),
         "training_recordings": sorted(recordings_of(data.training.clips)),
     }
 

@@ -12,7 +12,7 @@ from mtl_sed.workflows.tagging import stage1_pseudo_labels
 
 
 def train(config: RunConfig) -> dict[str, float]:
-    # What can be refused is refused now, and not after hours of stage 1.
+    # Refuse a taken folder or unfit data now, and not after hours of stage 1.
     RunFolder(config.run_dir).require_unfinished()
     choose_device(config.trainer)
     corpus = read_corpus(config)
