@@ -1,5 +1,6 @@
 """Decoding audio files to mono waveforms."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,9 @@ import soundfile
 import soxr
 
 from mtl_sed.errors import UserError
+from mtl_sed.labels import Clip
 
+LONGEST_CLIP = 1.5  # times clip_seconds: a little excess is cut off, and more is refused
 # libsndfile reads what is left of a truncated WAV file, and only mentions the loss in its log.
 SHORT_DATA = re.compile(r"^data : (\d+) \(should be (\d+)\)", re.MULTILINE)
 UNKNOWN_SIZE = 0x7FFF0000  # a header that was written to a pipe claims this or more
@@ -32,6 +35,14 @@ def _opened(path: Path) -> Iterator[soundfile.SoundFile]:
 def audio_seconds(path: Path) -> float:
     with _opened(path) as file:
         return file.frames / file.samplerate
+
+
+def usable_seconds(clip: Clip, clip_seconds: float) -> float:
+    """The clip's length, from its file's header."""
+    seconds = min(audio_seconds(clip.audio), clip.end or math.inf) - clip.start
+    if seconds > (limit := LONGEST_CLIP * clip_seconds):
+        raise UserError(f"{clip.audio} lasts {seconds:.1f} s, and a clip may last {limit:g} s at most")
+    return seconds
 
 
 def read_mono(path: Path, sample_rate: int, start: float = 0.0, seconds: float | None = None) -> np.ndarray:

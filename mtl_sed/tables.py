@@ -14,6 +14,7 @@ import numpy as np
 
 from mtl_sed.errors import UserError
 from mtl_sed.files import replacing
+from mtl_sed.labels import clip_name
 
 SEPARATORS = "\t;,|"
 TITLE_LINES = 30
@@ -81,6 +82,8 @@ def read_table(path: Path, columns: Sequence[str], has_header: bool = True) -> T
                 continue
             if has_header and any(row[width:]):
                 raise table.error(line, f"more cells than the header's {width}; quote cells that hold {separator!r}")
+            if len(row) == 1 < width and clip_name(row[0]) == row[0]:  # a note, which would pass for a clip's name
+                raise table.error(line, f"{row[0]!r} is not a row of the table")
             table.lines.append(line)
             table.rows.append(row[:width] + [""] * (width - len(row)))
         del table.header[width:]

@@ -129,6 +129,7 @@ def test_evaluate_names_a_folder_that_is_no_run(tmp_path, command):
         ("cli", "torch numpy hydra"),
         ("workflows.score", "torch hydra"),
         ("workflows.report", "torch hydra"),
+        ("workflows.check", "torch"),
         ("detector", "pytorch_lightning hydra"),
         ("workflows.train", "psds_eval sed_eval"),
     ],

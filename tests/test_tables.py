@@ -57,6 +57,7 @@ def test_a_table_reads_the_same_however_it_was_saved(saved, text):
         ("c.wav\t1\tinf\tDog", "offset must be a number"),
         ("c.wav\t1\t1,500\tDog", "offset '1,500' is ambiguous"),
         ("\t1\t2\tDog", "the filename is empty"),
+        ("Checked twice", "'Checked twice' is not a row"),
         ("c.wav\t1\t2\tDog\tCat", "more cells"),
     ],
 )

@@ -12,7 +12,7 @@ import torch
 from filelock import FileLock
 from tqdm import tqdm
 
-from mtl_sed.audio import audio_seconds, read_mono
+from mtl_sed.audio import read_mono, usable_seconds
 from mtl_sed.errors import UserError, some
 from mtl_sed.features import FeatureSettings, MelMagnitudes, decibels, frames_covering
 from mtl_sed.files import fingerprint, replacing
@@ -20,7 +20,6 @@ from mtl_sed.labels import Clip
 
 CACHE_VERSION = 1  # raise it when an entry's content changes
 STORED = np.dtype(np.float16)
-LONGEST_CLIP = 1.5  # times clip_seconds: a little excess is cut off, and more is refused
 CLIPS_IN_FLIGHT = 256
 
 
@@ -94,14 +93,6 @@ def _build(clips: Sequence[Clip], settings: FeatureSettings, mels_path: Path, su
             moments += clip_moments
     with replacing(summary_path) as draft:
         np.savez(draft, seconds=seconds, moments=moments)
-
-
-def usable_seconds(clip: Clip, clip_seconds: float) -> float:
-    """The clip's length, from its file's header."""
-    seconds = min(audio_seconds(clip.audio), clip.end or np.inf) - clip.start
-    if seconds > (limit := LONGEST_CLIP * clip_seconds):
-        raise UserError(f"{clip.audio} lasts {seconds:.1f} s, and a clip may last {limit:g} s at most")
-    return seconds
 
 
 def _durations(clips: Sequence[Clip], settings: FeatureSettings) -> list[float]:

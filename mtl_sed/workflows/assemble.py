@@ -29,7 +29,7 @@ def clips_for(network: Network, sources: Sequence[Source], cache_dir: Path) -> C
 
 
 def read_corpus(config: RunConfig) -> Corpus:
-    corpus = config.dataset.read(config.cache_dir)
+    corpus = config.read()
     return replace(corpus, training=tuple(s for s in corpus.training if s.name not in config.skip_sources))
 
 

@@ -8,31 +8,29 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
-from pydantic import ConfigDict, PositiveFloat
+from pydantic import PositiveFloat
 from tqdm import tqdm
 
 from mtl_sed import plots
-from mtl_sed.data.cache import usable_seconds
+from mtl_sed.audio import usable_seconds
 from mtl_sed.data.corpus import Corpus, Source, cut_file, recordings_of
+from mtl_sed.data.readers import DatasetSettings
 from mtl_sed.errors import UserError, some
 from mtl_sed.labels import Clip
 from mtl_sed.settings import AbsolutePath
-from mtl_sed.workflows.config import DatasetConfig
 from mtl_sed.workflows.console import format_records
 
 log = logging.getLogger(__name__)
 
 
-class CheckConfig(DatasetConfig):
-    model_config = ConfigDict(extra="forbid")
-
+class CheckConfig(DatasetSettings):
     clip_seconds: PositiveFloat
     plot: AbsolutePath | None
     as_json: bool
 
 
 def check(config: CheckConfig) -> None:
-    corpus = config.dataset.read(config.cache_dir)
+    corpus = config.read()
     seconds, unreadable = _measure(corpus, math.inf if corpus.long_files else config.clip_seconds)
     training = [file for source in corpus.training for file in source.listed]
     trained_on = recordings_of(training)

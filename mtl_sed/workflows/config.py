@@ -3,12 +3,10 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from mtl_sed.data.augment import Augmentation
-from mtl_sed.data.desed import Desed
-from mtl_sed.data.synthetic import Synthetic
-from mtl_sed.data.tut import Tut
+from mtl_sed.data.readers import DatasetSettings
 from mtl_sed.labels import LabelKind
 from mtl_sed.nn.network import NetworkSettings
 from mtl_sed.objective import LossSettings, Weighting
@@ -84,18 +82,7 @@ class PseudoLabelSettings(Settings):
     quota: Literal["unlabelled", "weak"]
 
 
-class DatasetConfig(Settings):
-    """What is needed to find a corpus."""
-
-    model_config = ConfigDict(extra="ignore")
-
-    dataset: Annotated[Desed | Tut | Synthetic, Field(discriminator="name")]
-    cache_dir: AbsolutePath
-
-
-class RunConfig(Recipe, DatasetConfig):
-    model_config = ConfigDict(extra="forbid")
-
+class RunConfig(Recipe, DatasetSettings):
     experiment: str
     alpha: float
     weighting: Weighting

@@ -7,13 +7,13 @@ import torch
 
 from mtl_sed.data.corpus import Source
 from mtl_sed.data.module import require_scorable
+from mtl_sed.data.readers import DatasetSettings
 from mtl_sed.detector import Detector
 from mtl_sed.errors import UserError, some
 from mtl_sed.files import require_unused
 from mtl_sed.scoring.score_files import write_score_files
 from mtl_sed.settings import AbsolutePath, Settings
 from mtl_sed.workflows.assemble import clips_for
-from mtl_sed.workflows.config import DatasetConfig
 from mtl_sed.workflows.console import format_scores
 from mtl_sed.workflows.results import Results, predict, reference_of
 from mtl_sed.workflows.run_folder import RunFolder, ScoredSplit
@@ -39,7 +39,7 @@ def evaluate(config: EvaluationConfig) -> dict[str, float]:
     detector = Detector.load(run.path, "cuda" if from_audio and torch.cuda.is_available() else "cpu")
     clips = None
     if from_audio:
-        dataset = DatasetConfig.parse(
+        dataset = DatasetSettings.parse(
             {"dataset": run.read_config()["dataset"] | changes, "cache_dir": config.cache_dir}
         )
         source = _test_source(dataset, detector, set(record["data"]["training_recordings"]))
@@ -59,8 +59,8 @@ def evaluate(config: EvaluationConfig) -> dict[str, float]:
     return results.metrics
 
 
-def _test_source(config: DatasetConfig, detector: Detector, trained_on: set[str]) -> Source:
-    corpus = config.dataset.read(config.cache_dir)
+def _test_source(config: DatasetSettings, detector: Detector, trained_on: set[str]) -> Source:
+    corpus = config.read()
     for task, classes in detector.network.classes.items():
         labels = corpus.scene_classes if task == "scene" else corpus.event_classes
         if unknown := [label for label in labels if label not in classes]:
