@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# sed_scores_eval compiles on install. Without a compiler, the tests that compare with it are skipped.
+EXTRAS := dev$(shell command -v cc >/dev/null && echo ,oracle)
 
 .PHONY: install demo test bench
 
@@ -7,7 +9,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable '.[dev]'
+	$(BIN)/pip install --editable '.[$(EXTRAS)]'
 	touch $@
 
 demo: install

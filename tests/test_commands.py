@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import pytest
-from sed_scores_eval.base_modules.io import read_sed_scores
 
 from mtl_sed.data.desed import PARTS
 from mtl_sed.scoring.predictions import Predictions
@@ -44,9 +43,10 @@ def test_evaluate_needs_only_the_run_folder_and_its_export_scores_the_same(demo,
     assert metrics_in(tmp_path / "out") == metrics_in(run)
     assert not (tmp_path / "cache").exists()
 
-    assert list(read_sed_scores(tmp_path / "scores/test_0000.tsv"))[:3] == ["onset", "offset", "beep"]
     scored = command("score", "--reference", run / "test/reference.tsv", "--scores", tmp_path / "scores", "--json")
     assert json.loads(scored).items() < metrics_in(run).items()
+    dcase_reader = pytest.importorskip("sed_scores_eval.base_modules.io").read_sed_scores
+    assert list(dcase_reader(tmp_path / "scores/test_0000.tsv"))[:3] == ["onset", "offset", "beep"]
 
 
 def test_desed_with_short_and_missing_test_clips(tmp_path, command):

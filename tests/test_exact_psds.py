@@ -22,6 +22,7 @@ def exact(scores, reference):
 
 
 def assert_equals_sed_scores_eval(scores, reference):
+    pytest.importorskip("sed_scores_eval")
     card = exact(scores, reference)
     for name, (overall, per_class) in sed_scores_eval_psds(*sed_scores_eval_inputs(scores, reference)).items():
         assert card.overall[f"{name}_exact"] == pytest.approx(overall, abs=1e-9)
