@@ -11,4 +11,5 @@ weighting: { auxiliary_shares: { scene: 0.1 } }
 augment: { time_mask: null }
 optimizer: { lr: 1.0e-2, ramp_epochs: 0.5 }
 teacher: { decay: 0.9, consistency: 0.5 }
+post_processing: { silence_absent: false } # clip scores are barely trained at that weight
 trainer: { max_epochs: 9, check_val_every_n_epoch: 3 }
