@@ -20,9 +20,10 @@ PLOTTED_OTHERWISE = ("psds1", "psds2", "psds1_exact", "psds2_exact", "tag_f1_mac
 
 
 def report(sweeps: Sequence[Path], out: Path | None) -> None:
-    folders = [RunFolder(path) for path in sorted({f.parent.resolve() for s in sweeps for f in s.rglob("run.json")})]
-    if empty := [sweep for sweep in sweeps if not any(sweep.rglob("run.json"))]:
+    found = {sweep: {record.parent.resolve() for record in sweep.rglob("run.json")} for sweep in sweeps}
+    if empty := [sweep for sweep, paths in found.items() if not paths]:
         raise UserError(f"there are no runs in {some(empty)}")
+    folders = [RunFolder(path) for path in sorted(set().union(*found.values()))]
     if unfinished := [folder.path for folder in folders if not folder.metrics.exists()]:
         log.warning("Left out, since they have not finished: %s", some(unfinished))
     rows = gather(_read(folder) for folder in folders if folder.metrics.exists())
