@@ -11,6 +11,7 @@ from mtl_sed.nn.dynamic_conv import FrequencyDynamicConv
 from mtl_sed.nn.gated_pool import GatedPool
 from mtl_sed.nn.layout import ChannelsLastConv, channels_first, channels_last
 from mtl_sed.nn.max_block import MaxBlock
+from mtl_sed.nn.norm import BatchNorm
 from mtl_sed.settings import Settings
 
 
@@ -55,9 +56,9 @@ class Cnn14Block(nn.Module):
     ) -> None:
         super().__init__()
         self.conv1 = ChannelsLastConv(channels_in, channels, bias=False)
-        self.bn1 = nn.BatchNorm2d(channels, momentum=norm_momentum)
+        self.bn1 = BatchNorm(channels, momentum=norm_momentum)
         self.conv2 = ChannelsLastConv(channels, channels, bias=False)
-        self.bn2 = nn.BatchNorm2d(channels, momentum=norm_momentum)
+        self.bn2 = BatchNorm(channels, momentum=norm_momentum)
         self.pool = nn.AvgPool2d(pooling)
         self.dropout = nn.Dropout(dropout)
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from mtl_sed.nn.chunks import clip_chunks
+from mtl_sed.nn.norm import BatchNorm
 from mtl_sed.nn.precision import compute_dtype, without_autocast
 
 KERNELS = 4
@@ -23,7 +24,7 @@ class FrequencyDynamicConv(nn.Module):
         hidden = max(channels_in // 4, 4)
         self.attention = nn.Sequential(
             nn.Conv1d(channels_in, hidden, 3, padding=1, bias=False),
-            nn.BatchNorm1d(hidden),
+            BatchNorm(hidden),
             nn.ReLU(),
             nn.Conv1d(hidden, KERNELS, 1),
         )

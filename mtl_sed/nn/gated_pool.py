@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from mtl_sed import ranks
 from mtl_sed.nn.chunks import clip_chunks
+from mtl_sed.nn.norm import BatchNorm
 from mtl_sed.nn.precision import without_autocast
 
 NORM_EPSILON = 1e-3
@@ -21,7 +23,7 @@ class _Pass(NamedTuple):
 
     mean: Tensor
     variance: Tensor
-    from_batch: bool  # whether the mean and variance depend on the input
+    points: Tensor | None  # of the batch that gave the mean and variance, or None for the running ones
     pooling: tuple[int, int]
     dropped: int  # of BYTE_VALUES
 
@@ -34,7 +36,7 @@ class GatedPool(nn.Module):
     def __init__(self, channels: int, pooling: tuple[int, int], dropout: float, norm_momentum: float) -> None:
         """`pooling` is (bands, frames). `dropout` is rounded to 256ths, so that a random byte decides a value."""
         super().__init__()
-        self.norm = nn.BatchNorm2d(channels, eps=NORM_EPSILON, momentum=norm_momentum)
+        self.norm = BatchNorm(channels, eps=NORM_EPSILON, momentum=norm_momentum)
         self.linear = nn.Linear(channels, channels)
         self.pooling = pooling
         self.dropped = min(round(dropout * BYTE_VALUES), BYTE_VALUES - 1)
@@ -43,26 +45,18 @@ class GatedPool(nn.Module):
         """(clips, bands, frames, channels) -> the same, pooled."""
         y = y.contiguous()
         with without_autocast(y):
-            mean, variance = self._statistics(y)
-            call = _Pass(mean, variance, self.training, self.pooling, self.dropped if self.training else 0)
+            call = _Pass(*self._statistics(y), self.pooling, self.dropped if self.training else 0)
             return _GatedPool.apply(y, self.norm.weight, self.norm.bias, self.linear.weight, self.linear.bias, call)
 
     @torch.no_grad()
-    def _statistics(self, y: Tensor) -> tuple[Tensor, Tensor]:
-        running_mean, running_variance, momentum = self.norm.running_mean, self.norm.running_var, self.norm.momentum
-        assert running_mean is not None and running_variance is not None and momentum is not None
+    def _statistics(self, y: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         if not self.training:
-            return running_mean, running_variance
+            return self.norm.running_mean, self.norm.running_var, None
         sums = y.new_zeros(2, y.shape[-1], dtype=torch.float64)
         for chunk in _chunks(y):
-            rows = _rows(y[chunk]).to(running_mean.dtype)
+            rows = _rows(y[chunk]).to(self.norm.weight.dtype)
             sums += torch.stack([rows.sum(0), rows.square().sum(0)])
-        count = len(_rows(y))
-        mean, mean_square = sums / count
-        mean, variance = mean.to(running_mean), (mean_square - mean.square()).clamp(min=0).to(running_mean)
-        running_mean.lerp_(mean, momentum)
-        running_variance.lerp_(variance * count / max(count - 1, 1), momentum)
-        return mean, variance
+        return self.norm.moments(len(_rows(y)), *sums)
 
 
 class _GatedPool(torch.autograd.Function):
@@ -109,9 +103,10 @@ class _GatedPool(torch.autograd.Function):
 
         inverse_deviation = (call.variance + NORM_EPSILON).rsqrt()
         grad_gain = (grad_times_y - call.mean * grad_offset) * inverse_deviation
-        share = 1 / len(_rows(y)) if call.from_batch else 0.0
-        slope = -scale * grad_gain * inverse_deviation * share
-        intercept = -scale * grad_offset * share - slope * call.mean
+        grad_sums = torch.stack([grad_gain, grad_offset])
+        mean_grad_gain, mean_grad = 0 * grad_sums if call.points is None else ranks.summed(grad_sums) / call.points
+        slope = -scale * mean_grad_gain * inverse_deviation
+        intercept = -scale * mean_grad - slope * call.mean
         scale, slope, intercept = (term.to(y.dtype) for term in (scale, slope, intercept))
         for chunk in _chunks(y):
             torch.addcmul(intercept, grad_y[chunk], scale, out=grad_y[chunk]).addcmul_(y[chunk], slope)

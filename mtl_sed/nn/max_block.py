@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from mtl_sed.nn.chunks import clip_chunks
 from mtl_sed.nn.layout import ChannelsLastConv, channels_first, channels_last
+from mtl_sed.nn.norm import BatchNorm
 from mtl_sed.nn.precision import without_autocast
 
 
@@ -12,7 +13,7 @@ class MaxBlock(nn.Module):
     def __init__(self, conv: ChannelsLastConv, pooling: tuple[int, int], dropout: float, norm_momentum: float) -> None:
         super().__init__()
         self.conv = conv
-        self.norm = nn.BatchNorm2d(conv.out_channels, momentum=norm_momentum)
+        self.norm = BatchNorm(conv.out_channels, momentum=norm_momentum)
         self.pool = nn.MaxPool2d(pooling, return_indices=True)
         self.dropout = nn.Dropout(dropout)
 
@@ -47,13 +48,11 @@ class MaxBlock(nn.Module):
         """The weight (channels, taps) and bias of convolution and norm together, from patches (points, taps)."""
         norm, weight, bias = self.norm, self.conv.weight.flatten(1), self.conv.bias
         mean, variance = norm.running_mean, norm.running_var
-        assert mean is not None and variance is not None and bias is not None and norm.momentum is not None
+        assert bias is not None
         if self.training:
-            running_mean, running_variance, count = mean, variance, len(patches)
-            covariance = torch.atleast_2d(patches.double().T.cov(correction=0))
-            mean = weight @ patches.mean(0) + bias
-            variance = ((weight.double() @ covariance) * weight).sum(1).to(weight.dtype)
-            running_mean.lerp_(mean.detach(), norm.momentum)
-            running_variance.lerp_(variance.detach() * count / max(count - 1, 1), norm.momentum)
+            exact_weight, exact_patches, points = weight.double(), patches.double(), len(patches)
+            own_mean = exact_weight @ exact_patches.mean(0) + bias
+            own_variance = ((exact_weight @ torch.atleast_2d(exact_patches.T.cov(correction=0))) * exact_weight).sum(1)
+            mean, variance, _ = norm.moments(points, points * own_mean, points * (own_variance + own_mean.square()))
         scale = norm.weight * (variance + norm.eps).rsqrt()
         return weight * scale[:, None], (bias - mean) * scale + norm.bias

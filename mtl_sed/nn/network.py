@@ -12,6 +12,7 @@ from mtl_sed.batch import Outputs
 from mtl_sed.features import FeatureSettings, decibels
 from mtl_sed.nn.blocks import StackSettings, build_stack
 from mtl_sed.nn.heads import ClipHead, ClipHeadSettings, FrameHead, FrameHeadSettings
+from mtl_sed.nn.norm import BatchNorm
 from mtl_sed.nn.precision import without_autocast
 from mtl_sed.settings import Probability, Settings
 from mtl_sed.tasks import has_frames, is_exclusive
@@ -69,7 +70,7 @@ class Scaling(nn.Module):
         super().__init__()
         self.db_range = settings.features.db_range
         self.by_clip = settings.scaling == "clip_range"
-        self.norm = nn.BatchNorm1d(settings.features.bands) if settings.scaling == "batch_norm" else None
+        self.norm = BatchNorm(settings.features.bands) if settings.scaling == "batch_norm" else None
         self.register_buffer("mean", torch.zeros(settings.features.bands))
         self.register_buffer("deviation", torch.ones(settings.features.bands))
 
