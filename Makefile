@@ -3,7 +3,7 @@ BIN := .venv/bin
 # sed_scores_eval compiles on install. Without a compiler, the tests that compare with it are skipped.
 EXTRAS := dev$(shell command -v cc >/dev/null && echo ,oracle)
 
-.PHONY: install demo test bench
+.PHONY: install demo test test-slurm bench
 
 install: .venv/installed
 
@@ -19,7 +19,10 @@ test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+
+test-slurm: install
+	OMP_NUM_THREADS=1 tests/slurm/with_cluster.sh $(BIN)/pytest tests/slurm
 
 bench: install
 	$(BIN)/python -m benchmarks.run $(ARGS)

@@ -8,6 +8,7 @@ defaults:
   - weighting: convex
   - augment: stage2
   - trainer: default
+  - logger: csv
   - stage1: null
   - experiment: demo
 
@@ -52,11 +53,14 @@ post_processing:
   silence_absent: true
   threshold: 0.5
 
-run_dir: runs/${experiment}_alpha${alpha}_seed${seed}_${now:%Y-%m-%d_%H-%M-%S}
-sweep_dir: sweeps/${now:%Y-%m-%d_%H-%M-%S}
+run_dir: null # runs/EXPERIMENT_alphaA_seedS_HASH, with a hash of the settings
+sweep_dir: sweeps/${oc.env:MTL_SED_SWEEP_NAME,sweep} # the swept keys and a hash of the command
 stage1_dir: ${cache_dir}/stage1
 
 hydra:
+  callbacks:
+    sweep_start:
+      _target_: mtl_sed.workflows.hydra_apps.SweepStart
   sweep:
     dir: ${sweep_dir}
-    subdir: ${hydra.job.num}_${hydra.runtime.choices.experiment}_alpha${alpha}_seed${seed}
+    subdir: "" # each job is named by its settings

@@ -1,5 +1,6 @@
 """The tensors that pass between the data, the network and the objective."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from torch import Tensor
@@ -29,8 +30,11 @@ class Outputs(NamedTuple):
     frames: Tensor | None  # (clips, frames, classes); None for a task that labels whole clips
     clip: Tensor  # (clips, classes)
 
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Outputs":
+        return Outputs(None if self.frames is None else function(self.frames), function(self.clip))
+
 
 def probabilities(task: str, logits: Outputs) -> Outputs:
     if is_exclusive(task):
         return Outputs(None, logits.clip.softmax(-1))
-    return Outputs(None if logits.frames is None else logits.frames.sigmoid(), logits.clip.sigmoid())
+    return logits.map(Tensor.sigmoid)

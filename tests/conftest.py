@@ -1,4 +1,3 @@
-import signal
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -7,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import settings
 
+from mtl_sed import stopping
 from mtl_sed.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -24,8 +24,9 @@ def cache_dir(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def interruptible():
-    """Lightning ignores Ctrl-C once it has had one, and a background shell never listens for it."""
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    """As inside a command, and with no signal left over from another test."""
+    with stopping.at_once():
+        yield
 
 
 @pytest.fixture

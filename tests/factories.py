@@ -38,7 +38,7 @@ TINY_BATCH = ["quotas.strong=2", "quotas.weak=1", "quotas.unlabelled=1", "traine
 
 def make_config(*overrides):
     with initialize_config_dir(CONFIG_DIR, version_base="1.3"):
-        config = compose("train", [str(override) for override in overrides], return_hydra_config=True)
+        config = compose("train", ["run_dir=unused", *map(str, overrides)], return_hydra_config=True)
     HydraConfig.instance().set_config(config)
     return RunConfig.parse(resolved(OmegaConf.masked_copy(config, [key for key in config if key != "hydra"])))
 

@@ -9,7 +9,7 @@ import pytest
 
 from mtl_sed.data.desed import PARTS
 from mtl_sed.scoring.predictions import Predictions
-from tests.factories import PROJECT, TINY_BATCH, TINY_CORPUS, write_desed, write_desed_part, youtube_names
+from tests.factories import PROJECT, TINY_BATCH, write_desed, write_desed_part, youtube_names
 
 
 def python(*arguments):
@@ -73,17 +73,6 @@ def test_desed_with_short_and_missing_test_clips(tmp_path, command):
         command("evaluate", f"run={run}", f"out={run}")
 
 
-def test_a_sweep_gives_each_job_its_own_folder_and_skips_finished_ones(tmp_path, command, quick_scoring):
-    sweep = tmp_path / "données (1) lr=1"
-    arguments = [*TINY_CORPUS, *TINY_BATCH, "trainer.max_steps=1", f"sweep_dir={sweep}"]
-    command("train", "-m", "alpha=0.5", *arguments)
-    assert command("train", "-m", "alpha=0.5,1", *arguments).count("Skipped") == 1
-    folders = sorted(path.parent.name for path in sweep.glob("*/metrics.json"))
-    assert folders == ["0_demo_alpha0.5_seed1", "1_demo_alpha1_seed1"]
-    with pytest.raises(SystemExit, match="holds a finished run"):
-        command("train", "-m", "alpha=0.5", "optimizer.lr=0.5", *arguments)
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -127,6 +116,7 @@ def test_evaluate_names_a_folder_that_is_no_run(tmp_path, command):
     ("module", "unwanted"),
     [
         ("cli", "torch numpy hydra"),
+        ("workflows.hydra_apps", "torch"),
         ("workflows.score", "torch hydra"),
         ("workflows.report", "torch hydra"),
         ("workflows.check", "torch"),

@@ -114,7 +114,7 @@ def test_users_copies_with_16k_folders_links_and_dcase_synth(root, tmp_path):
 
 
 def test_a_batch_has_event_and_acc_labels_and_marks_padding(root):
-    batch = next(iter(make_data(config_for(root)).test_dataloader()))
+    batch = next(iter(make_data(config_for(root)).test.in_order()))
     assert batch.audible.sum(1).tolist() == [8] * 10
     assert batch.targets["events"].frames[2].nonzero().tolist() == [[frame, 2] for frame in range(2, 6)]
     assert batch.targets["acc"].frames[2].nonzero().tolist() == [[frame, 2] for frame in range(2, 6)]

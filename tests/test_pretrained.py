@@ -13,7 +13,7 @@ from mtl_sed.data.corpus import Corpus
 from mtl_sed.data.desed import CLASSES
 from mtl_sed.errors import UserError
 from mtl_sed.nn import pretrained
-from mtl_sed.workflows.assemble import build_network
+from mtl_sed.workflows.assemble import build_network, with_its_front_end
 from tests.factories import make_config
 
 WIDTHS = (64, 128, 256, 512, 1024, 2048)
@@ -48,7 +48,7 @@ def saved(path, tensors):
 
 def tagger(*overrides):
     config = make_config("experiment=tagger", "dataset.root=.", *overrides)
-    return build_network(config, Corpus(CLASSES, (), None, None))
+    return build_network(with_its_front_end(config), Corpus(CLASSES, (), None, None))
 
 
 def test_the_full_tagger_has_the_published_size_and_computes_panns_convolutions(tmp_path):

@@ -1,14 +1,19 @@
 import csv
 import json
 from collections import Counter
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from mtl_sed.data.corpus import labels_digest
 from mtl_sed.files import write_json
+from mtl_sed.labels import Clip, Event
 from mtl_sed.reporting.formats import ReportTable
 from mtl_sed.reporting.published import PAPERS
 from mtl_sed.scoring.counts import Counts
+from mtl_sed.scoring.predictions import ClipOutput, Predictions
+from mtl_sed.scoring.reference import Reference
 from mtl_sed.workflows.assemble import read_corpus
 from mtl_sed.workflows.run_folder import RunFolder
 from tests.factories import (
@@ -20,17 +25,34 @@ from tests.factories import (
     needs_tut_tables,
     write_tut,
 )
+from tests.processes import finish, start
+
+
+def save_scores(run, names, found):
+    """Each clip has a car throughout, and the first share of them is found."""
+    clips = [Clip(name, Path(name), name, events=(Event("car", 0, 1),)) for name in names]
+    outputs = [
+        ClipOutput(np.array([[index < found * len(names)]]), {"events": np.ones(1)}) for index in range(len(names))
+    ]
+    durations = dict.fromkeys(names, 1.0)
+    run.test.save(Predictions.of(outputs, durations, {"events": ("car",)}, 1), Reference.of_clips(clips, durations))
+    post_processing = {"median_frames": {"car": 1}, "silence_absent": False, "threshold": 0.5}
+    write_json(run.model / "detector.json", {"post_processing": post_processing})
 
 
 @pytest.fixture
 def add_run(tmp_path):
-    def add(hits, misses, *, alpha=0.01, seed=1, fold=1, labels="mixed", name=None, **settings):
+    def add(hits, misses, *, alpha=0.01, seed=1, fold=1, labels="mixed", clips="a", chosen=0, name=None, **settings):
         run = RunFolder(tmp_path / "sweep" / (name or f"{alpha}_{seed}_{fold}"))
         config = {"experiment": "tut_mtl", "alpha": alpha, "seed": seed, "dataset": {"name": "tut", "fold": fold}}
-        run.begin_or_resume(config | settings, {"test_labels_sha256": labels, "labels_sha256": labels})
+        config |= {"tasks": ["events", "scene"], "weighting": {"name": "additive"}, "selection": {"metric": "frame_f1"}}
+        with run.claimed(config | settings):
+            run.record_data({"test_labels_sha256": labels, "labels_sha256": labels})
         counts = Counts(Counter(car=hits), Counter(), Counter(car=misses), misses)
         write_json(run.path / "details.json", {"counts": {"frame": vars(counts), "segment": vars(counts)}})
+        write_json(run.validation.folder / "metrics.json", {"frame_f1": chosen})
         write_json(run.metrics, {"frame_f1": counts.f1, "clips_scored": 5, "clips_listed": 6})
+        save_scores(run, [f"{clips}{fold}_{number}" for number in range(20)], counts.hits["car"] / (hits + misses))
         return run
 
     return add
@@ -68,6 +90,38 @@ def test_runs_that_differ_are_never_averaged(add_run, report):
         report()
 
 
+def test_seeds_that_were_scored_on_different_clips_are_refused(add_run, report):
+    add_run(1, 1), add_run(1, 1, seed=2, clips="b")
+    with pytest.raises(SystemExit, match="scored on different clips"):
+        report()
+
+
+def test_the_best_alpha_is_the_best_on_validation_over_common_seeds(add_run, report):
+    add_run(9, 1, alpha=0.1, chosen=0.4), add_run(9, 1, alpha=0.1, seed=2, chosen=0.9)
+    add_run(1, 9, alpha=0.01, chosen=0.5)
+    assert {row["alpha"]: row["best alpha"] for row in report()} == {"0.01": "best", "0.1": ""}
+
+
+def test_each_setting_is_compared_with_its_closest_baseline_on_the_same_clips(add_run, report, tmp_path):
+    for seed in (1, 2, 3):
+        add_run(5, 5, alpha=0, seed=seed, optimizer={"lr": 1})
+        add_run(0, 10, alpha=0, seed=seed, optimizer={"lr": 2}, name=f"other{seed}")
+        for alpha, hits in ((0.1, 10), (0.2, 1), (0.3, 3 + seed)):
+            add_run(hits, 10 - hits, alpha=alpha, seed=seed, optimizer={"lr": 1})
+    add_run(10, 0, alpha=0.4, optimizer={"lr": 1}), add_run(10, 0, alpha=0.5, clips="b", optimizer={"lr": 1})
+    gains = {(row["setting"][-3:], row["metric"]): row for row in report("gains")}
+    assert {row["baseline"] for row in gains.values()} == {"tut_mtl optimizer.lr=1 alpha=0"}
+    for metric in ("frame_f1", "frame_er"):
+        verdicts = {alpha: row["verdict"] for (alpha, name), row in gains.items() if name == metric}
+        assert verdicts == {"0.1": "better", "0.2": "worse", "0.3": "unclear", "0.4": ""}
+    low, value, high = (float(gains["0.1", "frame_f1"][key]) for key in ("low", "difference", "high"))
+    assert 0 < low < value < high and value == pytest.approx(1 / 3, abs=1e-4)
+    assert (
+        "alpha=0.5 has no events baseline that was scored on the same clips"
+        in (tmp_path / "sweep/report/report.md").read_text()
+    )
+
+
 def test_published_figures_stand_only_beside_the_real_labels_in_all_folds(add_run, report, tmp_path):
     for fold, labels in enumerate(PAPERS[1].test_labels, 1):
         add_run(1, 1, fold=fold, labels=labels)
@@ -95,18 +149,25 @@ def test_users_text_stays_text():
     assert r"\textbackslash{}input\{x\} 5\%\_ & 0.6000 $\pm$ 0.1414 \\" in table.latex()
 
 
-def test_a_real_sweep_over_folds(command, report, tmp_path, quick_scoring):
+def test_a_real_sweep_over_folds(report, tmp_path):
     arguments = [
         "experiment=tut_mtl,tut_scene",
         "model=small",
         f"dataset.root={write_tut(tmp_path / 'tut')}",
         *TINY_BATCH,
     ]
-    command("train", "-m", *arguments, "dataset.fold=1,2", "trainer.max_steps=1", f"sweep_dir={tmp_path}/sweep")
+    finish(
+        start("train.py", "-m", *arguments, "dataset.fold=1,2", "trainer.max_steps=1", f"sweep_dir={tmp_path}/sweep")
+    )
     row, scenes_alone = report()
     assert (scenes_alone["system"], scenes_alone["frame_f1"]) == ("tut_scene", "")
     scene_f1 = [json.loads(path.read_text())["scene_f1"] for path in tmp_path.glob("sweep/*tut_mtl*/metrics.json")]
     assert (row["clips"], float(row["scene_f1"])) == ("16 of 16", pytest.approx(sum(scene_f1) / 2))
+    (gain,) = report("gains")
+    assert (gain["baseline"], gain["metric"]) == ("tut_scene alpha=0", "scene_f1")
+    assert float(gain["difference"]) == pytest.approx(
+        float(row["scene_f1"]) - float(scenes_alone["scene_f1"]), abs=1e-4
+    )
     assert not any(key.startswith("published") for key in row)
     assert (tmp_path / "sweep/report/alpha.png").exists()
 

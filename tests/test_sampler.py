@@ -11,7 +11,8 @@ def sampler(strong, weak, quotas, seed=0):
 
 
 def batches(sampler, epochs):
-    return [batch for epoch in epochs for batch in (sampler.set_epoch(epoch) or sampler)]
+    sampler.steps = range(epochs[0] * sampler.steps_per_epoch, (epochs[-1] + 1) * sampler.steps_per_epoch)
+    return list(sampler)
 
 
 @given(st.integers(1, 40), st.integers(1, 40), st.integers(1, 8), st.integers(1, 8))
@@ -23,7 +24,7 @@ def test_batches_keep_their_quotas_and_deal_each_kind_evenly(strong, weak, stron
 
 
 def test_an_epoch_is_one_pass_over_the_scarcest_kind():
-    assert len(sampler(900, 142, (12, 12, 0))) == 11
+    assert sampler(900, 142, (12, 12, 0)).steps_per_epoch == 11
 
 
 def test_an_epoch_depends_on_the_seed_and_its_number_alone():

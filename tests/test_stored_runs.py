@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from mtl_sed.scoring.predictions import Predictions
+from mtl_sed.training.checkpoint import Checkpoint
 from mtl_sed.workflows.config import RunConfig
 from mtl_sed.workflows.run_folder import RunFolder
 from mtl_sed.workflows.train import train
@@ -37,3 +38,12 @@ def test_its_checkpoint_gives_its_model(run, cache_dir, quick_scoring):
     weights.unlink(), run.metrics.unlink()
     train(RunConfig.parse(run.read_config() | {"run_dir": run.path, "cache_dir": cache_dir}))
     assert weights.read_bytes() == stored
+
+
+def test_it_trains_on_with_its_optimiser(run, cache_dir, quick_scoring):
+    settings = run.read_config() | {"run_dir": run.path, "cache_dir": cache_dir}
+    settings["trainer"]["max_epochs"] += 1
+    before = Checkpoint.load(run.checkpoint)
+    train(RunConfig.parse(settings))
+    after = Checkpoint.load(run.checkpoint)
+    assert after.optimizer["state"][0]["step"] == after.step > before.step

@@ -11,10 +11,12 @@ from pytorch_lightning import Callback, Trainer
 
 from mtl_sed.errors import UserError
 from mtl_sed.scoring.selection import SelectionSettings
-from mtl_sed.system import MultiTaskSystem, ramp
+from mtl_sed.stopping import Stopped, at_once
+from mtl_sed.training.system import MultiTaskSystem, ramp
 from mtl_sed.workflows.assemble import build_network, build_system
 from mtl_sed.workflows.train import train
 from tests.factories import DEVICES, PROJECT, TINY_BATCH, TINY_CORPUS, make_config, make_data, write_desed, write_tut
+from tests.processes import checkpoint
 
 pytestmark = pytest.mark.usefixtures("quick_scoring")
 
@@ -27,10 +29,6 @@ def tiny(run_dir, *overrides):
 
 def detector_weights(run_dir):
     return safetensors.torch.load_file(run_dir / "model" / "weights.safetensors")
-
-
-def checkpoint(run_dir):
-    return torch.load(run_dir / "checkpoints" / "last.ckpt", weights_only=True)
 
 
 def test_ramp():
@@ -46,11 +44,9 @@ def test_the_teacher_averages_the_student_and_the_rate_follows_the_ramp(tmp_path
     decays = iter([0, 1 / 2, 2 / 3, 0.7, 0.7])
 
     class Watch(Callback):
-        def on_train_batch_start(self, trainer, *_):
+        def on_train_batch_end(self, trainer, *_):
             rates.append(trainer.optimizers[0].param_groups[0]["lr"])
             assert system.teacher.training
-
-        def on_train_batch_end(self, *_):
             expected.lerp_(system.student.shared[0].conv.weight.detach(), 1 - next(decays))
             torch.testing.assert_close(system.teacher.shared[0].conv.weight, expected)
 
@@ -123,7 +119,7 @@ def at_step(monkeypatch, step, action):
     training_step = MultiTaskSystem.training_step
 
     def disturbed(system, batch, batch_index):
-        if system.global_step == step:
+        if system.step == step:
             action(system)
         return training_step(system, batch, batch_index)
 
@@ -139,20 +135,20 @@ def test_a_stopped_run_fails_and_then_resumes_bit_for_bit(step, limit, stop, tmp
     expected = train(tiny(tmp_path / "whole", *overrides))
     with monkeypatch.context() as patch:
         at_step(patch, step, lambda _: signal.raise_signal(stop))
-        with pytest.raises(SystemExit, match=str(128 + stop)):
+        with at_once(), pytest.raises(Stopped, match=stop.name):
             train(tiny(tmp_path / "stopped", *overrides))
-    if step >= 4:
-        with pytest.raises(UserError, match=r"other settings: optimizer\.lr was 0\.01"):
-            train(tiny(tmp_path / "stopped", *overrides, "optimizer.lr=0.1"))
-        at_step(monkeypatch, 0, lambda _: pytest.fail("it started again"))
-    assert train(tiny(tmp_path / "stopped", *overrides)) == expected
+    with pytest.raises(UserError, match=r"other settings: optimizer\.lr was 0\.01"):
+        train(tiny(tmp_path / "stopped", *overrides, "optimizer.lr=0.1"))
+    at_step(monkeypatch, step, lambda _: pytest.fail("it took a step again"))
+    with at_once():
+        assert train(tiny(tmp_path / "stopped", *overrides)) == expected
     final = (checkpoint(tmp_path / name)["state_dict"] for name in ("whole", "stopped"))
     torch.testing.assert_close(*final, rtol=0, atol=0)
 
 
 def test_a_loss_that_turns_nan_stops_the_run(tmp_path, monkeypatch):
     at_step(monkeypatch, 2, lambda system: system.student.branches["acc"].head.frames.bias.data.fill_(math.nan))
-    with pytest.raises(UserError, match="the loss acc/frames became nan at step 2"):
+    with pytest.raises(UserError, match="the loss acc/frames became nan at step 3"):
         train(tiny(tmp_path))
     assert not (tmp_path / "metrics.json").exists()
 
@@ -167,10 +163,10 @@ def test_losses_and_throughput_are_logged(tmp_path):
     assert row["clips_per_second"] == pytest.approx(4 / row["step_seconds"])
 
 
-@pytest.mark.parametrize(("file", "message"), [("metrics.json", "a finished run"), ("thesis.tex", "other files")])
-def test_a_folder_that_is_in_use_is_left_alone(file, message, tmp_path):
+@pytest.mark.parametrize("file", ["config.yaml", "metrics.json", "thesis.tex"])
+def test_a_folder_that_is_in_use_is_left_alone(file, tmp_path):
     (tmp_path / file).write_text("mine")
-    with pytest.raises(UserError, match=message):
+    with pytest.raises(UserError, match="other files"):
         train(tiny(tmp_path))
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(file, "mine")]
 

@@ -9,6 +9,7 @@ seed: 1 # not the run's, so that a sweep over seeds shares one tagger
 trainer: # all but the epochs follow stage 2
   accelerator: ${trainer.accelerator}
   devices: ${trainer.devices}
+  num_nodes: ${trainer.num_nodes}
   precision: ${trainer.precision}
   max_steps: ${trainer.max_steps}
   max_time: ${trainer.max_time}

@@ -1,5 +1,6 @@
 accelerator: auto # a CUDA device if there is one
-devices: 1
+devices: 1 # on each node: a number, GPU indices as in [0,2], or auto for all
+num_nodes: 1
 precision: auto # bf16-mixed where the hardware has bfloat16, otherwise 32-true
 max_epochs: 200
 max_steps: null

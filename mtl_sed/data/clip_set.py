@@ -62,10 +62,10 @@ class ClipSet(Dataset[Batch]):
     def durations(self) -> dict[str, float]:
         return {clip.name: float(seconds) for clip, seconds in zip(self.clips, self.seconds, strict=True)}
 
-    def in_order(self) -> DataLoader[Batch]:
-        """Every clip once."""
+    def in_order(self, share: slice = slice(None)) -> DataLoader[Batch]:
+        """Every clip once, or a share of those batches."""
         batches = [range(first, min(first + SCORING_BATCH, len(self))) for first in range(0, len(self), SCORING_BATCH)]
-        return DataLoader(self, batch_size=None, sampler=batches)
+        return DataLoader(self, batch_size=None, sampler=batches[share])
 
     def _targets(self, task: Task, indices: Sequence[int]) -> Targets:
         clips, classes = [self.clips[index] for index in indices], len(task.classes)

@@ -67,9 +67,3 @@ class SoundDataModule(LightningDataModule):
 
     def train_dataloader(self) -> DataLoader[Batch]:
         return DataLoader(self.training, batch_size=None, sampler=self.sampler, pin_memory=torch.cuda.is_available())
-
-    def val_dataloader(self) -> DataLoader[Batch]:
-        return self.validation.in_order()
-
-    def test_dataloader(self) -> DataLoader[Batch]:
-        return self.test.in_order()

@@ -20,16 +20,14 @@ class QuotaSampler(Sampler[list[int]]):
         self.pools = pools
         self.quotas = {kind: quotas[kind] for kind in LABEL_KINDS if quotas.get(kind) and len(pools.get(kind, ()))}
         self.seed = seed
-        self.epoch = 0
-
-    def set_epoch(self, epoch: int) -> None:
-        self.epoch = epoch
+        self.steps_per_epoch = max(1, min(len(pools[kind]) // quota for kind, quota in self.quotas.items()))
+        self.steps = range(self.steps_per_epoch)  # those to be dealt
 
     def __len__(self) -> int:
-        return max(1, min(len(self.pools[kind]) // quota for kind, quota in self.quotas.items()))
+        return len(self.steps)
 
     def __iter__(self) -> Iterator[list[int]]:
-        for step in range(self.epoch * len(self), (self.epoch + 1) * len(self)):
+        for step in self.steps:
             yield [
                 self._clip(kind, position)
                 for kind, quota in self.quotas.items()

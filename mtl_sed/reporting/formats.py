@@ -27,7 +27,7 @@ def _text(cell: Cell) -> str:
     return "" if cell is None else f"{cell:g}" if isinstance(cell, float) else " ".join(str(cell).split())
 
 
-def _markdown_text(cell: Cell) -> str:
+def markdown_text(cell: Cell) -> str:
     # An underscore inside a word starts no emphasis, and is easier to read unescaped.
     return re.sub(r"[\\`*\[\]<>|&~$]|\b_|_\b", r"\\\g<0>", _text(cell))
 
@@ -47,7 +47,7 @@ class ReportTable:
 
     def markdown(self) -> str:
         lines = [self.header, ["---"] * len(self.header), *self.rows]
-        table = "\n".join(f"| {' | '.join(map(_markdown_text, line))} |" for line in lines)
+        table = "\n".join(f"| {' | '.join(map(markdown_text, line))} |" for line in lines)
         return "\n\n".join([f"## {self.title}", table, *self.notes]) + "\n"
 
     def csv(self) -> str:

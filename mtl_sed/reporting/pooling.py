@@ -2,11 +2,12 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from mtl_sed.errors import UserError
@@ -16,7 +17,7 @@ REPEATS = ("seed", "dataset.fold")
 DERIVED = ("weighting.alpha",)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Run:
     path: Path
     settings: Mapping[str, Any]  # by dotted key
@@ -24,6 +25,8 @@ class Run:
     counts: Mapping[str, Counts]
     test_labels: str  # a hash of the whole test table
     used_labels: str  # and of all the clips that were trained, validated and scored on
+    scored_clips: str  # and of the test clips that were there, with their labels
+    validation_score: float  # by the metric that chose its network
 
     @property
     def fold(self) -> int:
@@ -35,6 +38,10 @@ class Trial:
     """One seed of one setting, on all of its folds."""
 
     runs: tuple[Run, ...]
+
+    @property
+    def seed(self) -> int:
+        return self.runs[0].settings["seed"]
 
     @property
     def counts(self) -> dict[str, Counts]:
@@ -66,6 +73,15 @@ class Row:
         """One for each fold."""
         return self.trials[0].runs
 
+    @property
+    def tasks(self) -> tuple[str, ...]:
+        """Those that have weight, the main one first."""
+        is_alone = self.settings["alpha"] == (1 if self.settings["weighting.name"] == "convex" else 0)
+        return tuple(self.settings["tasks"][: 1 if is_alone else None])
+
+    def validation_score(self, seeds: Collection[int]) -> float:
+        return fmean(run.validation_score for trial in self.trials if trial.seed in seeds for run in trial.runs)
+
     def values(self, metric: str) -> list[float]:
         return [metrics[metric] for trial in self.trials if metric in (metrics := trial.metrics)]
 
@@ -73,8 +89,11 @@ class Row:
 def gather(runs: Iterable[Run]) -> list[Row]:
     """Seeds share a row only if they have the same folds and used the same clips."""
     by_trial: dict[tuple[str, int], dict[int, Run]] = defaultdict(dict)
+    first_of_fold: dict[tuple[str, int], Run] = {}
     for run in runs:
         setting = json.dumps({k: v for k, v in run.settings.items() if k not in REPEATS + DERIVED}, sort_keys=True)
+        if (other := first_of_fold.setdefault((setting, run.fold), run)).scored_clips != run.scored_clips:
+            raise UserError(f"{other.path} and {run.path} were scored on different clips; report them apart")
         if (other := by_trial[setting, run.settings["seed"]].setdefault(run.fold, run)) is not run:
             raise UserError(f"{other.path} and {run.path} have the same settings and seed; report one of them")
     by_row = defaultdict(list)
@@ -83,6 +102,18 @@ def gather(runs: Iterable[Run]) -> list[Row]:
         by_row[setting, tuple(run.used_labels for run in trial.runs)].append(trial)
     rows = [Row(json.loads(setting), tuple(trials)) for (setting, _), trials in by_row.items()]
     return sorted(rows, key=lambda row: (row.settings["experiment"], row.settings["alpha"]))
+
+
+def best_alphas(rows: Sequence[Row]) -> list[Row]:
+    """Of each system's rows on the same data, the best on validation, over the seeds that they all have."""
+    rivals = defaultdict(list)
+    for name, row in zip(system_names(rows), rows, strict=True):
+        rivals[name, tuple(run.used_labels for run in row.runs)].append(row)
+    best = []
+    for group in rivals.values():
+        if len(group) > 1 and (seeds := set.intersection(*({trial.seed for trial in row.trials} for row in group))):
+            best.append(max(group, key=lambda row: row.validation_score(seeds)))
+    return best
 
 
 def system_names(rows: Sequence[Row]) -> list[str]:

@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 
 from mtl_sed.reporting.formats import Cell, ReportTable
-from mtl_sed.reporting.pooling import Row, system_names
+from mtl_sed.reporting.pooling import Row, best_alphas, system_names
 from mtl_sed.reporting.published import paper_for, published_figures
 
 METRICS = (
     *("psds1", "psds2", "psds1_exact", "psds2_exact", "collar_f1_macro", "intersection_f1"),
     *("segment_f1_micro", "segment_er", "frame_f1", "frame_er", "scene_f1", "tag_f1_macro", "tag_map"),
 )
-METHOD = "Test scores, as the mean ± the sample deviation over seeds. Folds are pooled by their counts."
+METHOD = (
+    "Test scores, as the mean ± the sample deviation over seeds. Folds are pooled by their counts. "
+    "The best alpha is the one with the highest validation score, which is the metric that chose each network."
+)
 
 
 def metrics_of(rows: Sequence[Row]) -> list[str]:
@@ -20,16 +23,19 @@ def metrics_of(rows: Sequence[Row]) -> list[str]:
 def score_table(rows: Sequence[Row]) -> ReportTable:
     metrics, has_folds = metrics_of(rows), any(run.fold for row in rows for run in row.runs)
     published = [metric for metric in METRICS if any(metric in published_figures(row) for row in rows)]
-    lines = []
+    best, lines = best_alphas(rows), []
     for name, row in zip(system_names(rows), rows, strict=True):
         totals = row.trials[0].metrics
         line: list[Cell] = [name, row.settings["alpha"], len(row.trials)]
         line += [" ".join(str(run.fold) for run in row.runs if run.fold)] if has_folds else []
         line += [f"{totals['clips_scored']} of {totals['clips_listed']}", *map(row.values, metrics)]
-        lines.append([*line, *map(published_figures(row).get, published)])
+        line += map(published_figures(row).get, published)
+        line.append([row.validation_score([trial.seed]) for trial in row.trials])
+        lines.append([*line, "best" if row in best else ""])
     header = ["system", "alpha", "seeds", *(["folds"] if has_folds else []), "clips", *metrics]
     footnotes = dict.fromkeys(paper.footnote for row in rows if (paper := paper_for(row)) and published_figures(row))
-    return ReportTable("Scores", header + [f"published {metric}" for metric in published], lines, [METHOD, *footnotes])
+    header += [*(f"published {metric}" for metric in published), "validation", "best alpha"]
+    return ReportTable("Scores", header, lines, [METHOD, *footnotes])
 
 
 def event_table(rows: Sequence[Row]) -> ReportTable | None:

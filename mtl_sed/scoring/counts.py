@@ -74,16 +74,19 @@ def _f1(hits: int, wrong: int) -> float:
 
 
 def count_segments(detections: Detections, reference: Reference, seconds: float) -> Counts:
+    clips = reference.events.items()
+    return sum((count_clip_segments(detections.get(clip, ()), truth, seconds) for clip, truth in clips), Counts())
+
+
+def count_clip_segments(found: Sequence[Event], truth: Sequence[Event], seconds: float) -> Counts:
     """A class is active in each segment that one of its events touches, as in sed_eval."""
-    total = Counts()
-    for clip, truth in reference.events.items():
-        found = detections.get(clip, ())
-        if both := [*truth, *found]:
-            classes = sorted({event.label for event in both})
-            segments = math.ceil(max(event.offset for event in both) / seconds)
-            detected, present = (_activity(events, classes, segments, seconds) for events in (found, truth))
-            total += Counts.of(detected, present, classes)
-    return total
+    if not (both := [*truth, *found]):
+        return Counts()
+    classes = sorted({event.label for event in both})
+    segments = math.ceil(max(event.offset for event in both) / seconds)
+    return Counts.of(
+        _activity(found, classes, segments, seconds), _activity(truth, classes, segments, seconds), classes
+    )
 
 
 def _activity(events: Iterable[Event], classes: list[str], segments: int, seconds: float) -> np.ndarray:

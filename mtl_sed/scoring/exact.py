@@ -46,9 +46,7 @@ class ExactScorer:
     def curves(self, label: str, values: np.ndarray) -> dict[str, Curve]:
         """One class's curve in each scenario, from its score in every frame."""
         target = self.classes.index(label)
-        costs, hits = _changes(
-            values, *self._frames, *self._events, target, self._scenarios, self._false_cost, self._cross_costs
-        )
+        costs, hits = self._judge(label, values, np.zeros((0, 0, 0), np.int32))
         changing = np.flatnonzero((costs != 0).any(0) | (hits != 0).any(0))
         order = changing[(-values[changing]).argsort()]
         settled = np.diff(values[order], append=-np.inf) != 0  # equal scores pass a threshold together
@@ -58,6 +56,18 @@ class ExactScorer:
             )
             for name, cost, hit in zip(SCENARIOS, costs, hits, strict=True)
         }
+
+    def changes(self, label: str, values: np.ndarray) -> np.ndarray:
+        """What each frame's score adds to the hits, the false positives, and the cross-triggers on each class."""
+        counts = np.zeros((len(SCENARIOS), len(values), 2 + len(self.classes)), np.int32)
+        counts[:, :, 0] = self._judge(label, values, counts)[1]
+        return counts
+
+    def _judge(self, label: str, values: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        costs = (self._false_cost, self._cross_costs)
+        return _changes(
+            values, *self._frames, *self._events, self.classes.index(label), self._scenarios, *costs, counts
+        )
 
 
 def class_curves(scores: FrameScores, reference: Reference) -> dict[str, dict[str, Curve]]:
@@ -82,8 +92,14 @@ def _changes(
     scenarios: np.ndarray,
     false_cost: float,
     cross_costs: np.ndarray,
+    counts: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """How the effective false-positive rate and the events found change at each frame's score, (scenarios, frames)."""
+    """How the effective false-positive rate and the events found change at each frame's score, (scenarios, frames).
+
+    Unless `counts` is empty, the false positives and cross-triggers behind that rate are booked there too.
+    """
+    crossed = np.empty(len(cross_costs) + 1, np.int64)  # columns of `counts`
+    crossed[0] = 1
     costs = np.zeros((len(scenarios), len(values)))
     hits = np.zeros((len(scenarios), len(values)), np.int32)
     accepted = np.zeros(len(values), np.bool_)
@@ -95,14 +111,16 @@ def _changes(
             dtc, gtc, cttc, cross_trigger_weight = scenarios[scenario]
             for index in range(len(nodes)):
                 start, end = starts[index], ends[index]
-                on_target, cross_cost, overlap = 0.0, 0.0, 0.0
+                on_target, cross_cost, overlap, columns = 0.0, 0.0, 0.0, 1
                 for event in events:  # sorted by class
                     overlap += max(0.0, min(end, spans[event, 1]) - max(start, spans[event, 0]))
                     if event + 1 == events.stop or labels[event + 1] != labels[event]:
                         if labels[event] == target:
                             on_target = overlap
-                        elif _reaches(overlap, cttc * (end - start)):
+                        elif cross_trigger_weight and _reaches(overlap, cttc * (end - start)):
                             cross_cost += cross_costs[labels[event]]
+                            crossed[columns] = 2 + labels[event]
+                            columns += 1
                         overlap = 0.0
                 accepted[nodes[index]] = _reaches(on_target, dtc * (end - start))
                 if not accepted[nodes[index]]:
@@ -110,6 +128,10 @@ def _changes(
                     costs[scenario, nodes[index]] += cost
                     if parents[index] >= 0:
                         costs[scenario, parents[index]] -= cost
+                    for column in range(columns if counts.size else 0):
+                        counts[scenario, nodes[index], crossed[column]] += 1
+                        if parents[index] >= 0:
+                            counts[scenario, parents[index], crossed[column]] -= 1
             for event in events:
                 if labels[event] == target:
                     onset, offset = spans[event]

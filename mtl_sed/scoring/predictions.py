@@ -34,6 +34,11 @@ class Predictions:
             raise UserError(f"this model has no frame scores: its tasks are {', '.join(self.classes)}")
         return self.frame_scores
 
+    def chosen(self, task: str, threshold: float = 0.5) -> np.ndarray:
+        """(clips, classes): each clip's best scene, or its classes that pass the threshold."""
+        scores = self.clip_scores[task]
+        return np.eye(scores.shape[1], dtype=bool)[scores.argmax(1)] if task == "scene" else scores > threshold
+
     @classmethod
     def of(
         cls,

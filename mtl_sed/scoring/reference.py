@@ -4,7 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
+
 from mtl_sed.labels import Clip, Event
+from mtl_sed.scoring.predictions import Predictions
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,11 @@ class Reference:
             scenes={clip.name: clip.scene for clip in scored if clip.scene},
             recordings={clip.name: clip.recording for clip in scored},
         )
+
+    def present(self, task: str, predictions: Predictions) -> np.ndarray:
+        """(clips, classes): the right answer to `predictions.chosen`."""
+        truths = [{self.scenes[clip]} if task == "scene" else self.tags[clip] for clip in predictions.clips]
+        return np.array([[label in truth for label in predictions.classes[task]] for truth in truths])
 
     @cached_property
     def classes(self) -> tuple[str, ...]:

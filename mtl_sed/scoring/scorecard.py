@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-import numpy as np
 from tqdm import tqdm
 
 from mtl_sed.scoring import official
@@ -70,8 +69,8 @@ class Scorecard:
 
     def add_tags(self, predictions: Predictions, task: str, threshold: float) -> None:
         scores, classes = predictions.clip_scores[task], predictions.classes[task]
-        present = np.array([[label in self.reference.tags[clip] for label in classes] for clip in predictions.clips])
-        counts = Counts.of(scores > threshold, present, classes)
+        present = self.reference.present(task, predictions)
+        counts = Counts.of(predictions.chosen(task, threshold), present, classes)
         columns = {label: classes.index(label) for label in counts.class_f1}
         precisions = {label: average_precision(scores[:, i], present[:, i]) for label, i in columns.items()}
         self.per_class |= {"tag_f1": counts.class_f1, "tag_ap": precisions}
@@ -83,8 +82,7 @@ class Scorecard:
 
     def add_scenes(self, predictions: Predictions) -> None:
         classes = predictions.classes["scene"]
-        chosen = np.eye(len(classes), dtype=bool)[predictions.clip_scores["scene"].argmax(1)]
-        true = np.array([self.reference.scenes[clip] for clip in predictions.clips])[:, None] == np.array(classes)
+        chosen, true = predictions.chosen("scene"), self.reference.present("scene", predictions)
         matrix = (true.T.astype(int) @ chosen).tolist()
         self.confusion = {
             scene: dict(zip(classes, row, strict=True)) for scene, row in zip(classes, matrix, strict=True)

@@ -11,6 +11,7 @@ from mtl_sed.scoring.scorecard import Scorecard
 from mtl_sed.settings import Settings
 
 TASK_OF_METRIC = {"psds": "events", "frame_f1": "events", "tag_f1_macro": "tags", "scene_f1": "scene"}
+TERMS_OF_METRIC = {metric: (metric,) for metric in TASK_OF_METRIC} | {"psds": ("psds1_exact", "psds2_exact")}
 
 
 class SelectionSettings(Settings):
@@ -22,11 +23,10 @@ class SelectionSettings(Settings):
         card = Scorecard(reference)
         if self.metric == "psds":
             card.add_exact_psds(post(predictions))
-            return card.overall
-        if self.metric == "frame_f1":
+        elif self.metric == "frame_f1":
             card.add_frame_counts(post(predictions).detect(post.threshold))
         elif self.metric == "tag_f1_macro":
             card.add_tags(predictions, "tags", post.threshold)
         else:
             card.add_scenes(predictions)
-        return {self.metric: card.overall[self.metric]}
+        return {term: card.overall[term] for term in TERMS_OF_METRIC[self.metric]}

@@ -14,8 +14,8 @@ from mtl_sed.errors import UserError
 from mtl_sed.nn.network import Network, NetworkSettings
 from mtl_sed.nn.pretrained import Cnn14Weights
 from mtl_sed.objective import Objective
-from mtl_sed.system import MultiTaskSystem
 from mtl_sed.tasks import Task
+from mtl_sed.training.system import MultiTaskSystem
 from mtl_sed.workflows.config import RunConfig
 
 
@@ -52,16 +52,19 @@ def build_data(config: RunConfig, corpus: Corpus) -> SoundDataModule:
     return SoundDataModule(corpus, tasks, features, grid, config.quotas, config.seed, config.cache_dir)
 
 
+def with_its_front_end(config: RunConfig) -> RunConfig:
+    """Pretrained weights bring the features that they were trained on."""
+    if not config.pretrained:
+        return config
+    features = Cnn14Weights.get(config.pretrained, config.cache_dir).front_end(config.model.features)
+    return config.model_copy(update={"model": config.model.model_copy(update={"features": features})})
+
+
 def build_network(config: RunConfig, corpus: Corpus) -> Network:
-    """Pretrained weights bring their own front end, so the network's settings may differ from the config's."""
-    settings = config.model
-    weights = Cnn14Weights.get(config.pretrained, config.cache_dir) if config.pretrained else None
-    if weights:
-        settings = settings.model_copy(update={"features": weights.front_end(settings.features)})
     torch.manual_seed(config.seed)
-    network = Network(settings, {task.name: task.classes for task in build_tasks(config, corpus)})
-    if weights:
-        weights.load_into(network)
+    network = Network(config.model, {task.name: task.classes for task in build_tasks(config, corpus)})
+    if config.pretrained:
+        Cnn14Weights.get(config.pretrained, config.cache_dir).load_into(network)
     return network
 
 
@@ -75,7 +78,6 @@ def build_system(config: RunConfig, network: Network, data: SoundDataModule) -> 
         config.augment,
         config.optimizer,
         config.teacher,
-        config.selection.networks,
-        len(data.sampler),
+        data.sampler.steps_per_epoch,
         config.seed,
     )

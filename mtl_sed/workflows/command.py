@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -15,13 +16,18 @@ class _AboveProgressBars(logging.Handler):
         tqdm.write(self.format(record), file=sys.stderr)
 
 
+def show_messages(level: int = logging.INFO) -> None:
+    logger = logging.getLogger("mtl_sed")
+    logger.handlers = [_AboveProgressBars()]
+    logger.setLevel(level)
+    logger.propagate = False
+    tqdm.set_lock(threading.RLock())  # its default is a semaphore, which a killed process leaks
+
+
 @contextmanager
 def as_command() -> Iterator[None]:
     """Show the package's messages, and end with a message in place of a traceback."""
-    logger = logging.getLogger("mtl_sed")
-    logger.handlers = [_AboveProgressBars()]
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
+    show_messages()
     try:
         yield
     except (UserError, OSError) as error:

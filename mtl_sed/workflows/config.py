@@ -1,9 +1,8 @@
 """The composed configuration of a run, checked before any work starts."""
 
-import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, model_validator
 
 from mtl_sed.data.augment import Augmentation
 from mtl_sed.data.readers import DatasetSettings
@@ -13,42 +12,9 @@ from mtl_sed.objective import LossSettings, Weighting
 from mtl_sed.scoring.selection import TASK_OF_METRIC, SelectionSettings
 from mtl_sed.scoring.tuning import TuningSettings
 from mtl_sed.settings import AbsolutePath, Settings
-from mtl_sed.system import OptimizerSettings, TeacherSettings
 from mtl_sed.tasks import TaskName
-
-
-class TrainerSettings(Settings):
-    """The arguments of Lightning's Trainer that this toolkit's results hold under."""
-
-    accelerator: Literal["auto", "cpu", "gpu", "cuda"]
-    devices: Literal[1] | tuple[NonNegativeInt]
-    precision: Literal["auto", "32-true", "bf16-mixed"]
-    max_epochs: PositiveInt
-    max_steps: PositiveInt | None
-    max_time: str | None
-    check_val_every_n_epoch: PositiveInt
-    log_every_n_steps: PositiveInt
-    enable_progress_bar: bool
-
-    @field_validator("max_time")
-    @classmethod
-    def _check_time(cls, value: str | None) -> str | None:
-        if value is not None and not re.fullmatch(r"\d+:\d\d:\d\d:\d\d", value):
-            raise ValueError("write it as DD:HH:MM:SS")
-        return value
-
-    @field_validator("precision", mode="before")
-    @classmethod
-    def _lightning_aliases(cls, value: object) -> object:
-        return {"32": "32-true", "bf16": "bf16-mixed"}.get(str(value), value)
-
-    @field_validator("devices", mode="wrap")
-    @classmethod
-    def _one_device(cls, value: object, validate: Any) -> object:
-        try:
-            return validate(value)
-        except ValueError:
-            raise ValueError("a run uses one device: give 1, or one GPU's index as in [2]") from None
+from mtl_sed.training.system import OptimizerSettings, TeacherSettings
+from mtl_sed.workflows.trainer_settings import TrainerSettings
 
 
 class Recipe(Settings):
@@ -82,6 +48,21 @@ class PseudoLabelSettings(Settings):
     quota: Literal["unlabelled", "weak"]
 
 
+class CsvSettings(Settings):
+    name: Literal["csv"] = "csv"
+
+
+class WandbSettings(Settings):
+    name: Literal["wandb"]
+    project: str
+    entity: str | None
+    group: str | None
+    tags: tuple[str, ...]
+    mode: Literal["online", "offline", "disabled"] | None
+    upload_audio: bool
+    upload_model: bool
+
+
 class RunConfig(Recipe, DatasetSettings):
     experiment: str
     alpha: float
@@ -90,6 +71,7 @@ class RunConfig(Recipe, DatasetSettings):
     skip_sources: tuple[Literal["synthetic", "strong_real", "weak", "unlabelled"], ...]
     stage1: Recipe | None = None
     pseudo_labels: PseudoLabelSettings
+    logger: Annotated[CsvSettings | WandbSettings, Field(discriminator="name")] = CsvSettings()
     run_dir: AbsolutePath
     sweep_dir: AbsolutePath
     stage1_dir: AbsolutePath
@@ -104,6 +86,9 @@ class RunConfig(Recipe, DatasetSettings):
             )
         if self.stage1 and self.stage1.tasks != ("tags",):
             raise ValueError("stage1.tasks must be [tags]")
+        layouts = {(r.trainer.num_nodes, r.trainer.ranks_per_node) for r in (self, self.stage1) if r}
+        if len(layouts) > 1:
+            raise ValueError("both stages run on the same ranks: set only trainer.devices and trainer.num_nodes")
         if (self.stage1 or self.pseudo_labels.file) and not self.quotas.get(self.pseudo_labels.quota):
             raise ValueError(f"pseudo-labelled clips fill quotas.{self.pseudo_labels.quota}, which is 0")
         return self

@@ -1,84 +1,107 @@
 """Running Lightning's Trainer."""
 
 import logging
-import signal
-import sys
 import warnings
-import zipfile
 from typing import Any
 
 import torch
-from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.loggers import CSVLogger
+from pytorch_lightning import Trainer
 from pytorch_lightning.plugins.environments import LightningEnvironment
-from pytorch_lightning.utilities.exceptions import SIGTERMException
 
-from mtl_sed.callbacks import Choice, LastCheckpoint, ProgressBar, Selection, StepLimit, Throughput
+from mtl_sed import ranks, stopping
 from mtl_sed.data.module import SoundDataModule
 from mtl_sed.errors import UserError
+from mtl_sed.launching.places import current_place
 from mtl_sed.nn.precision import has_bfloat16
-from mtl_sed.system import MultiTaskSystem
-from mtl_sed.workflows.config import TrainerSettings
+from mtl_sed.training.course import Course, Schedule
+from mtl_sed.training.curves import Curves, Listener
+from mtl_sed.training.monitor import Monitor
+from mtl_sed.training.system import MultiTaskSystem
+from mtl_sed.training.validation import Choice, Selection
 from mtl_sed.workflows.run_folder import RunFolder
+from mtl_sed.workflows.trainer_settings import TrainerSettings
 
 log = logging.getLogger(__name__)
 
 
+class _StartedRanks(LightningEnvironment):
+    """The ranks are running and have met, so Lightning starts none, and ignores a cluster's variables."""
+
+    creates_processes_externally = True
+
+    def local_rank(self) -> int:
+        return current_place().local_rank
+
+    def node_rank(self) -> int:
+        return current_place().node
+
+    def teardown(self) -> None:
+        """The environment is not Lightning's to clear."""
+
+
 def choose_device(settings: TrainerSettings) -> torch.device:
+    """This rank's."""
     if settings.accelerator == "cpu" or (settings.accelerator == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
-    index = 0 if isinstance(settings.devices, int) else settings.devices[0]
-    if not torch.cuda.is_available() or index >= torch.cuda.device_count():
-        raise UserError(f"trainer.accelerator={settings.accelerator}: PyTorch finds no CUDA device {index}")
-    return torch.device("cuda", index)
+    if (found := torch.cuda.device_count()) <= max(settings.gpu_indices):
+        wanted = f"trainer.accelerator={settings.accelerator} and trainer.devices need {max(settings.gpu_indices) + 1}"
+        raise UserError(f"{wanted} CUDA devices, and PyTorch finds {found}")
+    return torch.device("cuda", settings.gpu_indices[current_place().local_rank])
 
 
 def fit(
-    run: RunFolder, settings: TrainerSettings, system: MultiTaskSystem, data: SoundDataModule, selection: Selection
+    run: RunFolder,
+    settings: TrainerSettings,
+    system: MultiTaskSystem,
+    data: SoundDataModule,
+    selection: Selection,
+    listener: Listener,
 ) -> Choice:
     """Train from the start or from the run's checkpoint, and return the best network on validation."""
-    trainer = _trainer(run, settings, selection)
-    checkpoint = run.checkpoint if run.checkpoint.exists() else None
-    if checkpoint and not zipfile.is_zipfile(checkpoint):
-        raise UserError(f"{checkpoint} is damaged; without it, the run starts again")
-    log.info(
-        "%s on %s in %s.", "Resuming" if checkpoint else "Training", trainer.strategy.root_device, trainer.precision
+    device, epoch = choose_device(settings), data.sampler.steps_per_epoch
+    precision = settings.precision
+    if precision == "auto":
+        precision = "32-true" if ranks.highest(int(not has_bfloat16(device.type)))[0] else "bf16-mixed"
+    schedule = Schedule(
+        settings.last_step(epoch),
+        settings.max_seconds,
+        epoch,
+        settings.check_val_every_n_epoch * epoch,
+        settings.log_every_n_steps,
     )
-    with warnings.catch_warnings():
-        # A batch is a few reads from a memory map, which workers would only slow down.
-        warnings.filterwarnings("ignore", ".*(does not have many workers|smaller than the logging interval|LeafSpec)")
-        try:
-            trainer.fit(system, data, ckpt_path=checkpoint, weights_only=True)
-            if selection.validated_step != trainer.global_step:  # a limit was reached between validations
-                trainer.validate(system, data, verbose=False)
-        except SystemExit as stop:  # after SIGTERM, Lightning would exit with status 0
-            log.warning("Stopped. With run_dir=%s, the same command goes on from the last whole epoch.", run.path)
-            sys.exit(128 + (signal.SIGTERM if isinstance(stop, SIGTERMException) else signal.SIGINT))
+    course = Course(system.to(device), selection, schedule, Curves(run.logs, epoch, listener), run.checkpoint)
+    start = f"Resuming after step {system.step}" if system.step else "Training"
+    log.info("%s on %s in %s.", start, f"{ranks.count()} ranks" if ranks.count() > 1 else device, precision)
+    course.validate_if_due(precision == "bf16-mixed")  # checkpoints are saved before validation
+    if not course.is_over:
+        data.sampler.steps = range(system.step, schedule.last_step)
+        shows_progress = settings.enable_progress_bar and ranks.index() == 0
+        course.monitor = Monitor(data.sampler.steps, sum(data.sampler.quotas.values()), shows_progress)
+        with warnings.catch_warnings():
+            # A batch is a few reads from a memory map, which workers would only slow down.
+            warnings.filterwarnings("ignore", ".*(does not have many workers|LeafSpec|`srun` command is available)")
+            _trainer(settings, device, precision, course).fit(system, data)
+    if signal := ranks.highest(stopping.received())[0]:  # it came during the last validation
+        raise stopping.Stopped(signal)
     assert selection.best is not None
     return selection.best
 
 
-def _trainer(run: RunFolder, settings: TrainerSettings, selection: Selection) -> Trainer:
+def _trainer(settings: TrainerSettings, device: torch.device, precision: Any, course: Course) -> Trainer:
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    callbacks: list[Callback] = [Throughput(), selection, LastCheckpoint(run.checkpoint)]
-    if settings.max_steps:
-        callbacks.append(StepLimit(settings.max_steps))
-    if settings.enable_progress_bar:
-        callbacks.append(ProgressBar())
-    device = choose_device(settings)
-    fastest = "bf16-mixed" if has_bfloat16(device.type) else "32-true"
-    arguments: dict[str, Any] = settings.model_dump(exclude={"max_steps"}) | {
-        "accelerator": device.type,
-        "devices": [device.index] if device.type == "cuda" else 1,
-        "precision": fastest if settings.precision == "auto" else settings.precision,
-    }
     return Trainer(
-        **arguments,
-        callbacks=callbacks,
-        logger=CSVLogger(run.path, name="logs", flush_logs_every_n_steps=10),
-        plugins=[LightningEnvironment()],  # a single process, also inside a cluster's job
-        default_root_dir=run.path,
-        num_sanity_val_steps=0,
+        accelerator=device.type,
+        devices=list(settings.gpu_indices) if device.type == "cuda" else settings.ranks_per_node,
+        num_nodes=settings.num_nodes,
+        strategy="ddp" if ranks.count() > 1 else "auto",
+        precision=precision,
+        plugins=[_StartedRanks()],
+        callbacks=[course],
+        max_epochs=1,
+        use_distributed_sampler=False,
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
         enable_model_summary=False,
     )

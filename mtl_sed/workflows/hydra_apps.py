@@ -10,20 +10,33 @@ from typing import Any
 import hydra
 import platformdirs
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from mtl_sed import stopping
 from mtl_sed.errors import UserError
+from mtl_sed.launching.gpus import visible_gpus
+from mtl_sed.launching.requeue import exiting_when_stopped
+from mtl_sed.launching.sweep import Sweep, digest, run_name, safe_name
 from mtl_sed.workflows.command import as_command
+from mtl_sed.workflows.identity import decides_result, identity
+from mtl_sed.workflows.launch import Job, launch_alone, launch_in_sweep, summarise
 
 # An installed package holds conf/; a checkout has it beside the package.
 _PACKAGE = Path(__file__).parents[1]
 CONFIG_DIR = str(_PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf")
-PATH_KEY = re.compile(r"\w+_dir|run|out|export_scores|plot|dataset\.root|pseudo_labels\.file|(stage1\.)?pretrained")
+PATH_KEY = re.compile(
+    r"\w+_dir|run|out|export_scores|plot|pseudo_labels\.file|(stage1\.)?pretrained"
+    r"|dataset\.(root|events|tags|scenes|unlabelled|split|grouping)"
+)
+OVERRIDE = re.compile(r"~[\w@]|\+*\w[\w./@]*=")
 
 OmegaConf.register_new_resolver("user_cache_dir", lambda: platformdirs.user_cache_dir("mtl-sed"))
+OmegaConf.register_new_resolver("jobs_that_fit", lambda devices: max(1, len(visible_gpus()) // devices))
 # Huge pages spare a CPU step most of its page faults. PyTorch reads this when it first allocates.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
@@ -37,22 +50,34 @@ def resolved(config: DictConfig) -> Any:
         raise UserError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
 
 
+class SweepStart(Callback):
+    """Tells the jobs what only the process that starts a sweep knows."""
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        listed = [f"{key}={values}" for key, values in (config.hydra.sweeper.get("params") or {}).items()]
+        overrides = OverridesParser.create().parse_overrides([*listed, *config.hydra.overrides.task])
+        swept = sorted({override.key_or_group for override in overrides if override.is_sweep_override()})
+        keys = {override.input_line: override.key_or_group for override in overrides}
+        lines = sorted(str(line) for line, key in keys.items() if decides_result(key) or key == "dataset.root")
+        os.environ["MTL_SED_SWEEP_NAME"] = "_".join([*(safe_name(key.split(".")[-1]) for key in swept), digest(lines)])
+        Sweep.begin(Path(config.hydra.sweep.dir), swept)
+
+
 @hydra.main(CONFIG_DIR, "train", version_base="1.3")
 def train_app(config: DictConfig) -> None:
-    with as_command():
-        values = resolved(config)
-        in_sweep = HydraConfig.get().mode == RunMode.MULTIRUN
-        if in_sweep:
-            values["run_dir"] = HydraConfig.get().runtime.output_dir
-        from mtl_sed.workflows.config import RunConfig
-        from mtl_sed.workflows.run_folder import RunFolder
-        from mtl_sed.workflows.train import train
-
-        run = RunConfig.parse(values)
-        if in_sweep and RunFolder(run.run_dir).has_finished(run.model_dump(mode="json")):
-            print(f"Skipped, since it has finished: {run.run_dir}")
-        else:
-            train(run)
+    # Under a launcher this is all that runs in the job's process.
+    with as_command(), exiting_when_stopped():
+        values, hydra_config = resolved(config), HydraConfig.get()
+        if hydra_config.mode != RunMode.MULTIRUN:
+            default = f"runs/{run_name(values)}_{digest([identity(values), values['dataset']])}"
+            return launch_alone(Job(values | {"run_dir": values["run_dir"] or default}))
+        if not (sweep := Sweep.current()):
+            raise UserError("this job has lost the sweep's environment variables; the launcher has to export them")
+        overrides = dict(override.lstrip("+~").partition("=")[::2] for override in hydra_config.overrides.task)
+        name, folder = sweep.job_name(values, overrides), Path(hydra_config.runtime.output_dir)
+        values["run_dir"] = str(folder if hydra_config.sweep.subdir else folder / name)
+        side_by_side = hydra_config.launcher._target_.endswith("JoblibLauncher")
+        launch_in_sweep(Job(values, hydra_config.job.num, side_by_side), sweep, name)
 
 
 @hydra.main(CONFIG_DIR, "evaluate", version_base="1.3")
@@ -74,9 +99,20 @@ def check_app(config: DictConfig) -> None:
 
 
 def run_command(command: str, arguments: Sequence[str]) -> None:
-    """Hydra reads its overrides from `sys.argv`, and knows no flags but its own."""
-    sys.argv[1:] = ["as_json=true" if (command, word) == ("check", "--json") else _quoted(word) for word in arguments]
-    {"train": train_app, "evaluate": evaluate_app, "check": check_app}[command]()
+    """Hydra reads its overrides from `sys.argv`, in one unbroken row, and knows no flags but its own."""
+    words = ["as_json=true" if (command, word) == ("check", "--json") else _quoted(word) for word in arguments]
+    sys.argv[1:] = sorted(words, key=lambda word: not OVERRIDE.match(word))
+    if command != "train":
+        return {"evaluate": evaluate_app, "check": check_app}[command]()
+    with as_command(), exiting_when_stopped():
+        try:
+            train_app()
+        except SystemExit:  # a launcher that has lost a job gives up, but the others may have finished
+            if (sweep := Sweep.current()) and (notes := sweep.end()) and not stopping.received():
+                summarise(sweep, notes)
+            raise
+        if (sweep := Sweep.current()) and (notes := sweep.end()):
+            summarise(sweep, notes)
 
 
 def _quoted(override: str) -> str:

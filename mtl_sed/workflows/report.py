@@ -8,10 +8,16 @@ from pathlib import Path
 from mtl_sed import plots
 from mtl_sed.errors import UserError, some
 from mtl_sed.files import read_json, replacing
+from mtl_sed.reporting.bootstrap import Scored
+from mtl_sed.reporting.formats import markdown_text
+from mtl_sed.reporting.gains import gain_table
 from mtl_sed.reporting.pooling import Row, Run, gather, system_names
 from mtl_sed.reporting.summary import event_table, metrics_of, score_table
 from mtl_sed.scoring.counts import Counts
-from mtl_sed.workflows.run_folder import RunFolder, identity
+from mtl_sed.scoring.postprocessing import PostProcessing
+from mtl_sed.scoring.selection import TERMS_OF_METRIC
+from mtl_sed.workflows.identity import identity
+from mtl_sed.workflows.run_folder import EARLIER, RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +26,7 @@ PLOTTED_OTHERWISE = ("psds1", "psds2", "psds1_exact", "psds2_exact", "tag_f1_mac
 
 
 def report(sweeps: Sequence[Path], out: Path | None) -> None:
-    found = {sweep: {record.parent.resolve() for record in sweep.rglob("run.json")} for sweep in sweeps}
+    found = {sweep: _run_folders(sweep) for sweep in sweeps}
     if empty := [sweep for sweep, paths in found.items() if not paths]:
         raise UserError(f"there are no runs in {some(empty)}")
     folders = [RunFolder(path) for path in sorted(set().union(*found.values()))]
@@ -30,15 +36,24 @@ def report(sweeps: Sequence[Path], out: Path | None) -> None:
     if not rows:
         raise UserError("no run has finished")
     out = out or sweeps[0] / "report"
-    tables = {name: t for name, t in (("scores", score_table(rows)), ("events", event_table(rows))) if t}
-    files = {"report.md": "\n".join(table.markdown() for table in tables.values())}
+    gains, refusals = gain_table(rows, _load_scored)
+    refused = "".join(f"\nNot compared: {markdown_text(refusal)}.\n" for refusal in refusals)
+    tables = {n: t for n, t in (("scores", score_table(rows)), ("gains", gains), ("events", event_table(rows))) if t}
+    files = {"report.md": "\n".join(table.markdown() for table in tables.values()) + refused}
     for name, table in tables.items():
         files |= {f"{name}.csv": table.csv(), f"{name}.tex": table.latex()}
     for name, text in files.items():
         with replacing(out / name) as draft:
             draft.write_text(text, encoding="utf-8")
     plots.save(plots.against_alpha(_alpha_curves(rows)), out / "alpha.png")
-    print(f"{tables['scores'].markdown()}\nWritten to {out}: {', '.join(files)}, alpha.png")
+    shown = "\n".join(table.markdown() for name, table in tables.items() if name != "events")
+    print(f"{shown}{refused}\nWritten to {out}: {', '.join(files)}, alpha.png")
+
+
+def _run_folders(sweep: Path) -> set[Path]:
+    """Without the results that a run has set aside to train on, unless the user names their folder."""
+    runs = {record.parent.resolve() for record in sweep.rglob("run.json")}
+    return {run for run in runs if not (run.parent.name == EARLIER and run.parents[1] in runs)}
 
 
 def _read(folder: RunFolder) -> Run:
@@ -47,9 +62,17 @@ def _read(folder: RunFolder) -> Run:
     try:
         counts = {unit: Counts.from_json(stored) for unit, stored in details["counts"].items()}
         hashes = record["data"]["test_labels_sha256"], record["data"]["labels_sha256"]
+        validation = read_json(folder.validation.folder / "metrics.json")
+        validation_score = sum(validation[term] for term in TERMS_OF_METRIC[settings["selection.metric"]])
     except KeyError as error:
         raise UserError(f"the run in {folder.path} is damaged: it has no {error}") from None
-    return Run(folder.path, settings, metrics, counts, *hashes)
+    return Run(folder.path, settings, metrics, counts, *hashes, folder.test.digest(), validation_score)
+
+
+def _load_scored(run: Run) -> Scored:
+    folder = RunFolder(run.path)
+    description = folder.model / "detector.json"  # read as data, which spares the import of PyTorch
+    return Scored(*folder.test.load(), PostProcessing.parse(read_json(description)["post_processing"], description))
 
 
 def _alpha_curves(rows: Sequence[Row]) -> dict[str, dict[str, list[tuple[float, list[float]]]]]:

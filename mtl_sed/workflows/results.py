@@ -1,7 +1,7 @@
 """From a detector's predictions to the figures and files that a run reports."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tqdm import tqdm
@@ -12,6 +12,7 @@ from mtl_sed.detector import Detector
 from mtl_sed.errors import some
 from mtl_sed.features import decibels, frames_covering
 from mtl_sed.files import write_json
+from mtl_sed.labels import Clip
 from mtl_sed.scoring.frame_scores import Detections
 from mtl_sed.scoring.official import missing_libraries
 from mtl_sed.scoring.predictions import Predictions
@@ -36,6 +37,7 @@ class Results:
     detector: Detector
     card: Scorecard
     detections: Detections
+    examples: list[Clip] = field(default_factory=list)  # those whose spectrograms have been saved
 
     @classmethod
     def of(cls, detector: Detector, predictions: Predictions, reference: Reference, official: bool = True) -> "Results":
@@ -88,3 +90,4 @@ class Results:
             levels = decibels(mels, features.db_range).numpy()
             figure = plots.clip_events(name, levels, seconds, self.card.reference.events[name], self.detections[name])
             plots.save(figure, folder / f"example_{number}.png")
+            self.examples.append(clips.clips[index])

@@ -1,6 +1,8 @@
 """A run's folder: where each file lives, and who may write to it."""
 
+import hashlib
 import platform
+import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -17,24 +19,11 @@ from mtl_sed.errors import UserError, require_format, some
 from mtl_sed.files import read_json, replacing, write_json
 from mtl_sed.scoring.predictions import Predictions
 from mtl_sed.scoring.reference import Reference
+from mtl_sed.workflows.identity import LIMITS, identity, is_raised_limit
 
 FORMAT_VERSION = 1
+EARLIER = "earlier"  # the results from before a run trained on
 LIBRARIES = ("mtl-sed", "torch", "torchaudio", "pytorch-lightning", "numpy", "pandas", "soxr", "psds_eval", "sed_eval")
-WITHOUT_EFFECT = {
-    *("run_dir", "sweep_dir", "cache_dir", "stage1_dir", "root"),
-    *("accelerator", "devices", "log_every_n_steps", "enable_progress_bar"),
-}
-
-
-def identity(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """The settings that decide a run's result, by their dotted keys."""
-    flat: dict[str, Any] = {}
-    for key, value in config.items():
-        if isinstance(value, Mapping):
-            flat |= identity(value, f"{prefix}{key}.")
-        elif key not in WITHOUT_EFFECT:
-            flat[f"{prefix}{key}"] = value
-    return flat
 
 
 @dataclass(frozen=True)
@@ -54,6 +43,11 @@ class ScoredSplit:
             self.folder / "clips.json", {"tags": tags, "scenes": reference.scenes, "recordings": reference.recordings}
         )
         predictions.save(self.folder / "scores.npz")
+
+    def digest(self) -> str:
+        """The same for the same clips and labels, in whatever order."""
+        tables = [sorted((self.folder / name).read_bytes().splitlines()) for name in ("reference.tsv", "durations.tsv")]
+        return hashlib.sha256(repr(tables).encode()).hexdigest()
 
     def load(self) -> tuple[Predictions, Reference]:
         predictions, clips = Predictions.load(self.folder / "scores.npz"), read_json(self.folder / "clips.json")
@@ -75,42 +69,65 @@ class RunFolder:
         self.validation = ScoredSplit(path / "validation")
         self.test = ScoredSplit(path / "test")
         self.pseudo_labels = path / "pseudo_labels.tsv"
+        self.logs = path / "logs"
         self.metrics = path / "metrics.json"
 
-    def has_finished(self, config: Mapping[str, Any]) -> bool:
-        return self.metrics.exists() and identity(self.read_config()) == identity(config)
+    def changes(self, config: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+        """The settings that decide the result and differ from the folder's, each as it was and as it is."""
+        before, now = identity(self.read_config()), identity(config)
+        return {key: (before.get(key), now.get(key)) for key in before | now if before.get(key) != now.get(key)}
 
-    def require_unfinished(self) -> None:
-        if self.metrics.exists():
-            raise UserError(f"run_dir={self.path} holds a finished run, which is never overwritten; name another")
-        if self.path.exists() and not self.record.exists() and (others := list(self.path.glob("[!.]*"))):
-            raise UserError(f"run_dir={self.path} holds other files ({some(p.name for p in others)}); name another")
+    def holds(self, config: Mapping[str, Any]) -> bool:
+        return not self.changes(config) and self.read_config()["dataset"].get("root") == config["dataset"].get("root")
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Hold the folder against other processes."""
+    def claimed(self, config: dict[str, Any]) -> Iterator[None]:
+        """Hold the folder against other processes, for a new run, an interrupted one, or one that is to train on."""
+        self._require_open_to(config)
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             held = FileLock(self.path / ".lock").acquire(blocking=False)
         except Timeout:
-            raise UserError(f"run_dir={self.path} is in use by another process") from None
+            raise UserError(f"{self.path} is in use by another process") from None
         with held:
-            self.require_unfinished()
-            yield
-
-    def begin_or_resume(self, config: dict[str, Any], data: dict[str, Any]) -> None:
-        """Record what a new run is, or make sure that an interrupted one is still the same."""
-        if not self.checkpoint.exists():
-            record = {"format_version": FORMAT_VERSION, "commit": _commit(), "versions": _versions(), "data": data}
-            write_json(self.record, record)
+            self._require_open_to(config)  # another process may have had it in between
+            if self.metrics.exists():
+                self._set_results_aside()
             with replacing(self.config) as draft:
                 draft.write_text(yaml.safe_dump(config, sort_keys=False, default_flow_style=None))
+            yield
+
+    def _require_open_to(self, config: Mapping[str, Any]) -> None:
+        names = [path.name for path in self.path.glob("[!.]*")]
+        is_a_run = self.record.exists() or (self.config.exists() and (self.path / ".lock").exists())
+        if names and not is_a_run:
+            raise UserError(f"{self.path} holds other files ({some(names)}); name another folder")
+        changes = self.changes(config) if self.record.exists() and self.config.exists() else {}
+        kind = "a finished" if self.metrics.exists() else "an unfinished"
+        if others := [f"{key} was {was}" for key, (was, now) in changes.items() if not is_raised_limit(key, was, now)]:
+            raise UserError(f"{self.path} holds {kind} run with other settings: {some(others)}; name another folder")
+        if self.metrics.exists() and not (changes and self.checkpoint.exists()):
+            raise UserError(f"{self.path} holds a finished run, which is never overwritten; name another folder")
+
+    def _set_results_aside(self) -> None:
+        """Keep them as a run of their own, named by the limits that they were reached under."""
+        settings = identity(self.read_config())
+        limits = [f"{key.removeprefix('trainer.')}{settings[key]}".replace(":", "-") for key in LIMITS if settings[key]]
+        left_out = shutil.ignore_patterns(".*", EARLIER, "checkpoints", "wandb")
+        shutil.copytree(self.path, self.path / EARLIER / "_".join(limits), ignore=left_out, dirs_exist_ok=True)
+        self.metrics.unlink()
+
+    def record_data(self, data: dict[str, Any], pseudo_labels: Path | None = None) -> None:
+        """Record what a new run trains on, or make sure that an interrupted one's is still the same."""
+        if self.checkpoint.exists():
+            if self.read_record()["data"] != data:
+                raise UserError(f"{self.path} holds an unfinished run, and its clips or labels have changed")
             return
-        record, before, now = self.read_record(), identity(self.read_config()), identity(config)
-        if changed := [f"{key} was {before.get(key)}" for key in before | now if before.get(key) != now.get(key)]:
-            raise UserError(f"run_dir={self.path} holds an unfinished run with other settings: {some(changed)}")
-        if record["data"] != data:
-            raise UserError(f"run_dir={self.path} holds an unfinished run, and its clips or labels have changed")
+        record = {"format_version": FORMAT_VERSION, "commit": _commit(), "versions": _versions(), "data": data}
+        write_json(self.record, record)
+        if pseudo_labels:
+            with replacing(self.pseudo_labels) as draft:
+                draft.write_bytes(pseudo_labels.read_bytes())
 
     def read_record(self) -> dict[str, Any]:
         if not self.record.is_file():

@@ -1,16 +1,22 @@
 """One network from its clips to its scores: fit, choose, tune, save and score."""
 
 import logging
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from mtl_sed.callbacks import Choice, Selection
+from mtl_sed import plots, ranks
 from mtl_sed.data.corpus import Corpus, labels_digest, recordings_of
 from mtl_sed.data.module import SoundDataModule
 from mtl_sed.detector import Detector
-from mtl_sed.files import replacing, write_json
+from mtl_sed.errors import UserError
+from mtl_sed.files import write_json
+from mtl_sed.labels import LabelKind
 from mtl_sed.nn.network import Network
 from mtl_sed.scoring.scorecard import Scorecard
+from mtl_sed.training.curves import Listener, plot_curves, read_curves
+from mtl_sed.training.validation import Choice, Selection
 from mtl_sed.workflows.assemble import build_data, build_network, build_system
 from mtl_sed.workflows.config import RunConfig
 from mtl_sed.workflows.console import format_records
@@ -21,38 +27,57 @@ from mtl_sed.workflows.run_folder import RunFolder
 log = logging.getLogger(__name__)
 
 
-def run_stage(config: RunConfig, corpus: Corpus, pseudo_labels: Path | None = None) -> Results:
-    """`pseudo_labels` is the file that the corpus's came from, of which the run keeps a copy."""
-    run = RunFolder(config.run_dir)
-    network = build_network(config, corpus)
-    config = config.model_copy(update={"model": network.settings})
-    data = build_data(config, corpus)
+@contextmanager
+def claimed(run: RunFolder, config: RunConfig) -> Iterator[None]:
+    """The first rank holds the folder for these settings."""
+    with ExitStack() as held:
+        ranks.on_first(lambda: held.enter_context(run.claimed(config.model_dump(mode="json"))))
+        yield
+
+
+def run_stage(
+    config: RunConfig, corpus: Corpus, listener: Listener, pseudo_labels: Path | None = None
+) -> Results | None:
+    """In a claimed folder. The first rank gets the results. The run keeps a copy of the `pseudo_labels` file."""
+    run, network, data = RunFolder(config.run_dir), build_network(config, corpus), build_data(config, corpus)
     description = _describe(data, labels_digest(corpus.test.listed))
     quotas = " + ".join(f"{quota} {kind}" for kind, quota in data.sampler.quotas.items())
-    log.info(
-        "%s\n\nQuotas: %s. An epoch is %d steps.", format_records(description["sources"]), quotas, len(data.sampler)
-    )
+    sources = format_records(description["sources"])
+    log.info("%s\n\nQuotas: %s. An epoch is %d steps.", sources, quotas, data.sampler.steps_per_epoch)
     for _, source in data.corpus.sources():
         if source.listed and source.missing == len(source.listed):
             log.warning("Warning: %s.", source.why_unusable())
-    with run.claimed():
-        run.begin_or_resume(config.model_dump(mode="json"), description)
-        if pseudo_labels:
-            with replacing(run.pseudo_labels) as draft:
-                draft.write_bytes(pseudo_labels.read_bytes())
-        untuned = config.post_processing.untuned(network.classes.get("events", ()))
-        selection = Selection(config.selection, reference_of(data.validation), untuned)
-        choice = fit(run, config.trainer, build_system(config, network, data), data, selection)
-        log.info("Chose the %s of step %d.", choice.network, choice.step)
+    _require_a_clip_for_each_rank(config, data.sampler.quotas)
+    ranks.on_first(lambda: run.record_data(description, pseudo_labels))
+    untuned = config.post_processing.untuned(network.classes.get("events", ()))
+    selection = Selection(config.selection, data.validation, untuned)
+    choice = fit(run, config.trainer, build_system(config, network, data), data, selection, listener)
+    log.info("Chose the %s of step %d.", choice.network, choice.step)
+    finished: list[Results] = []
+
+    def finish() -> None:
         detector = _tune(run, config, Detector(_chosen(network, choice, config), untuned), choice, data)
         run.test.save(predict(detector, data.test), reference_of(data.test))
-        results = Results.of(detector, *run.test.load())
-        results.save(run.path, data.test)
-    return results
+        plots.save(plot_curves(read_curves(run.logs)), run.path / "plots" / "curves.png")
+        finished.append(Results.of(detector, *run.test.load()))
+        finished[0].save(run.path, data.test)
+
+    ranks.on_first(finish)
+    return finished[0] if finished else None
+
+
+def _require_a_clip_for_each_rank(config: RunConfig, quotas: Mapping[LabelKind, int]) -> None:
+    if (clips := sum(quotas.values())) < ranks.count():
+        raise UserError(f"{ranks.count()} ranks share a batch, and its quotas add up to {clips}")
+    if config.teacher and config.teacher.interpolation_beta and 0 < quotas.get("unlabelled", 0) < ranks.count():
+        raise UserError(f"{ranks.count()} ranks share the mixtures of unlabelled clips; raise their quota to that")
+
+
+def used_labels(corpus: Corpus) -> str:
+    return labels_digest(clip for _, source in corpus.sources() for clip in source.clips)
 
 
 def _describe(data: SoundDataModule, test_labels: str) -> dict[str, Any]:
-    sources = data.corpus.sources()
     return {
         "sources": [
             {
@@ -63,9 +88,9 @@ def _describe(data: SoundDataModule, test_labels: str) -> dict[str, Any]:
                 "withheld": source.withheld,
                 "usable": len(source.clips),
             }
-            for split, source in sources
+            for split, source in data.corpus.sources()
         ],
-        "labels_sha256": labels_digest(clip for _, source in sources for clip in source.clips),
+        "labels_sha256": used_labels(data.corpus),
         "test_labels_sha256": test_labels,  # before any cutting, so it does not depend on the audio
         "training_recordings": sorted(recordings_of(data.training.clips)),
     }

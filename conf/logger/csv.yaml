@@ -1,0 +1,2 @@
+# Curves and plots go to the run folder alone.
+name: csv

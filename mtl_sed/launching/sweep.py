@@ -1,0 +1,84 @@
+"""A sweep's names, and the notes in which its jobs leave their outcomes for the process that started them."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mtl_sed.files import read_json, replacing, write_json
+from mtl_sed.launching.children import Outcome
+
+VARIABLE = "MTL_SED_SWEEP"  # the environment is the one thing that every launcher passes on to its jobs
+ALWAYS_NAMED = ("experiment", "alpha", "seed", "dataset.fold")
+
+
+def digest(content: object) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:6]
+
+
+def safe_name(value: object) -> str:
+    """For a folder. Values that differ keep different names."""
+    text = str(value)
+    plain = re.sub(r"[^A-Za-z0-9._+-]+", "-", text).strip("-")[-32:]
+    return text if plain == text else f"{plain}-{digest(text)}"
+
+
+def run_name(config: Mapping[str, Any]) -> str:
+    experiment, alpha, seed = (safe_name(config[key]) for key in ("experiment", "alpha", "seed"))
+    return f"{experiment}_alpha{alpha.removesuffix('.0')}_seed{seed}"
+
+
+@dataclass(frozen=True)
+class Sweep:
+    folder: Path
+    swept: Collection[str]  # the keys that have several values
+    launch: str  # tells this start's notes from those of others in the same folder
+
+    @classmethod
+    def begin(cls, folder: Path, swept: Collection[str]) -> None:
+        os.environ[VARIABLE] = json.dumps([str(folder.absolute()), sorted(swept), uuid.uuid4().hex])
+
+    @classmethod
+    def current(cls) -> "Sweep | None":
+        if VARIABLE not in os.environ:
+            return None
+        folder, swept, launch = json.loads(os.environ[VARIABLE])
+        return cls(Path(folder), swept, launch)
+
+    def job_name(self, config: Mapping[str, Any], overrides: Mapping[str, str]) -> str:
+        parts = [run_name(config), *([f"fold{safe_name(fold)}"] if (fold := config["dataset"].get("fold")) else [])]
+        for key in self.swept:
+            if key not in ALWAYS_NAMED:
+                value = safe_name(overrides[key])
+                parts.append(safe_name(key.rpartition(".")[2]) + ("" if value[:1].isdigit() else "-") + value)
+        return "_".join(parts)
+
+    def error_file(self, name: str) -> Path:
+        return self.folder / "errors" / f"{name}.txt"
+
+    def note(self, number: int, name: str, outcome: Outcome | None) -> None:
+        """With no outcome, that the job has started."""
+        if outcome and outcome.status == "failed":
+            with replacing(self.error_file(name)) as draft:
+                draft.write_text(outcome.traceback or f"{outcome.error}\n")
+        elif outcome:
+            self.error_file(name).unlink(missing_ok=True)
+        status, folder = (outcome.status, outcome.folder) if outcome else ("unfinished", None)
+        write_json(self._notes / f"{number}.json", {"name": name, "status": status, "folder": folder and str(folder)})
+
+    def end(self) -> list[dict[str, Any]]:
+        """The notes, in the order of the jobs."""
+        del os.environ[VARIABLE]
+        notes = [read_json(path) for path in sorted(self._notes.glob("[0-9]*.json"), key=lambda path: int(path.stem))]
+        shutil.rmtree(self._notes, ignore_errors=True)
+        return notes
+
+    @property
+    def _notes(self) -> Path:
+        return self.folder / f".launch-{self.launch}"

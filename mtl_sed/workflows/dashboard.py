@@ -1,0 +1,142 @@
+"""A job's run on Weights & Biases. It shows what the run folder holds, and is imported only when asked for."""
+
+import logging
+import os
+import urllib.error
+import urllib.request
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from mtl_sed import ranks
+from mtl_sed.audio import read_mono
+from mtl_sed.files import replacing
+from mtl_sed.stopping import Stopped
+from mtl_sed.training.curves import Listener
+from mtl_sed.workflows.config import RunConfig, WandbSettings
+from mtl_sed.workflows.results import Results
+from mtl_sed.workflows.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+PROBE_SECONDS, START_SECONDS, UPLOAD_SECONDS = 5, 30, 300
+
+
+class Dashboard:
+    """Shows nothing."""
+
+    def listener(self, prefix: str = "") -> Listener:
+        return lambda row: None
+
+    def publish(self, results: Results, folder: RunFolder) -> None:
+        pass
+
+
+class WandbDashboard(Dashboard):
+    def __init__(self, run: Any, settings: WandbSettings) -> None:
+        self.run = run
+        self.settings = settings
+        # W&B's own step may never go back, and a resumed run's does.
+        run.define_metric("*", step_metric="step")
+        run.define_metric("stage1/*", step_metric="stage1/step")
+
+    def listener(self, prefix: str = "") -> Listener:
+        return lambda row: self.run.log({prefix + name: value for name, value in row.items()})
+
+    def publish(self, results: Results, folder: RunFolder) -> None:
+        import wandb
+
+        media: dict[str, Any] = {f"plots/{p.stem}": wandb.Image(p) for p in sorted(folder.path.glob("plots/*.png"))}
+        if columns := results.card.per_class:
+            labels = dict.fromkeys(label for column in columns.values() for label in column)
+            rows = [[label, *(column.get(label) for column in columns.values())] for label in labels]
+            media["per_class"] = wandb.Table(["class", *columns], rows)
+        if self.settings.upload_audio:
+            features = results.detector.network.settings.features
+            for number, clip in enumerate(results.examples, 1):
+                samples = read_mono(clip.audio, features.sample_rate, clip.start, features.clip_seconds)
+                media[f"audio/example_{number}"] = wandb.Audio(samples, features.sample_rate, clip.name)
+        self.run.log(media)
+        if self.settings.upload_model:
+            self.run.log_artifact(folder.model, f"model-{self.run.id}", "model")
+        self.run.summary.update(results.metrics)
+
+
+@contextmanager
+def open_dashboard(config: RunConfig, in_sweep: bool) -> Iterator[Dashboard]:
+    if config.logger.name != "wandb" or ranks.index() > 0:
+        yield Dashboard()
+        return
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # its crash reports go out even when offline
+    import wandb
+
+    exit_code = 1
+    try:
+        yield WandbDashboard(_start(config, config.logger, in_sweep), config.logger)
+        exit_code = 0
+    except Stopped as stop:
+        exit_code = 128 + stop.signal
+        raise
+    finally:
+        wandb.finish(exit_code)
+        wandb.teardown()  # a forked job skips the exit handler that would stop W&B's service
+
+
+def _start(config: RunConfig, settings: WandbSettings, in_sweep: bool) -> Any:
+    """Online, a resumed job goes on in the same run. Offline runs cannot resume, so each start has its own."""
+    import wandb
+
+    fold = {"fold": fold} if (fold := getattr(config.dataset, "fold", None)) else {}
+    arguments: dict[str, Any] = {
+        "dir": config.run_dir,
+        "entity": settings.entity,
+        "project": settings.project,
+        "group": settings.group or (config.sweep_dir if in_sweep else config.run_dir).name,
+        "name": config.run_dir.name,
+        "tags": settings.tags,
+        "config": config.model_dump(mode="json") | fold,
+        "settings": wandb.Settings(
+            console="off",
+            save_code=False,
+            disable_git=True,
+            quiet=True,
+            init_timeout=START_SECONDS,
+            finish_timeout=UPLOAD_SECONDS,
+        ),
+    }
+    mode: Any = settings.mode or wandb.setup().settings.mode
+    if mode == "online":
+        if not (obstacle := _obstacle()):
+            try:
+                return wandb.init(mode=mode, id=_lasting_id(RunFolder(config.run_dir)), resume="allow", **arguments)
+            except wandb.Error as error:
+                obstacle = str(error)
+        log.warning(
+            "W&B logs offline: %s. `wandb sync` uploads the runs in %s later.", obstacle, config.run_dir / "wandb"
+        )
+        mode = "offline"
+    return wandb.init(mode=mode, id=uuid.uuid4().hex[:12], **arguments)
+
+
+def _obstacle() -> str | None:
+    """Why logging online would prompt or wait."""
+    import wandb
+
+    if not wandb.login(prompt=False, verify=False):
+        return "there is no API key"
+    server = wandb.setup().settings.base_url
+    try:
+        with suppress(urllib.error.HTTPError):  # any answer will do
+            urllib.request.urlopen(urllib.request.Request(server, method="HEAD"), timeout=PROBE_SECONDS).close()
+    except OSError:
+        return f"{server} cannot be reached"
+    return None
+
+
+def _lasting_id(folder: RunFolder) -> str:
+    path = folder.path / "wandb" / "run_id"
+    if not path.exists():
+        with replacing(path) as draft:
+            draft.write_text(uuid.uuid4().hex[:12])
+    return path.read_text()

@@ -1,0 +1,61 @@
+"""One process of a job: it meets the other ranks, and trains with them."""
+
+import logging
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from pytorch_lightning.plugins.environments import SLURMEnvironment
+
+from mtl_sed import ranks
+from mtl_sed.launching.children import Outcome
+from mtl_sed.launching.places import Place, taking
+from mtl_sed.launching.sweep import run_name
+from mtl_sed.workflows.command import show_messages
+from mtl_sed.workflows.config import RunConfig
+from mtl_sed.workflows.fit import choose_device
+from mtl_sed.workflows.launch import Job
+from mtl_sed.workflows.run_folder import RunFolder
+from mtl_sed.workflows.train import has_finished, train
+
+
+def run_rank(job: Job, place: Place, meeting: Path | None) -> Outcome:
+    """`meeting` is a file at which the ranks find each other, if one process has started them all."""
+    show_messages(logging.INFO if place.rank == 0 else logging.ERROR)
+    config = RunConfig.parse(job.settings)
+    with taking(place), ExitStack() as group:
+        if place.size > 1:
+            if "OMP_NUM_THREADS" not in os.environ and meeting:
+                torch.set_num_threads(max(1, torch.get_num_threads() // place.ranks_per_node))
+            store = dist.FileStore(str(meeting), place.size) if meeting else _store(place, job.number or 0)
+            group.enter_context(ranks.joined(store, place.rank, place.size, choose_device(config.trainer)))
+        # The first rank's settings hold for all, since a time or a variable in them may resolve differently.
+        config = ranks.on_first(lambda: config if job.number is None else _in_its_folder(config))
+        if ranks.on_first(lambda: has_finished(config)):
+            ranks.on_first(lambda: print(f"Skipped, since it has finished: {config.run_dir}"))
+            return Outcome("skipped", config.run_dir)
+        train(config, in_sweep=job.number is not None)
+        return Outcome("finished", config.run_dir)
+
+
+def _store(place: Place, job_number: int) -> dist.Store:
+    """Ranks that a launcher started go through a sweep at their own pace, so each job meets apart from the others."""
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        store, _, _ = next(dist.rendezvous("env://"))
+        return dist.PrefixStore(f"job{job_number}/{os.environ['TORCHELASTIC_RESTART_COUNT']}", store)
+    cluster = SLURMEnvironment(auto_requeue=False)  # it prefers MASTER_ADDR and MASTER_PORT where they are set
+    # Jobs that SLURM runs at once have consecutive ports, so a sweep's steps between them are wide.
+    port = 1024 + (cluster.main_port - 1024 + 97 * job_number) % (2**16 - 1024)
+    return dist.TCPStore(cluster.main_address, port, place.size, place.rank == 0, dist.default_pg_timeout)
+
+
+def _in_its_folder(config: RunConfig) -> RunConfig:
+    """A job's name depends on which keys are swept, so an earlier sweep may have it under another."""
+    settings = config.model_dump(mode="json")
+    if not RunFolder(config.run_dir).config.exists():
+        for path in sorted(config.run_dir.parent.glob(f"*{run_name(settings)}*/config.yaml")):
+            if RunFolder(path.parent).holds(settings):
+                return config.model_copy(update={"run_dir": path.parent})
+    return config
