@@ -12,6 +12,7 @@ from torch import Tensor
 from mtl_sed.settings import Settings
 
 WINDOWS = {"hamming": partial(torch.hamming_window, periodic=False), "hann": torch.hann_window}
+BANDS_TOGETHER = 16
 
 
 class FeatureSettings(Settings):
@@ -56,27 +57,44 @@ def frames_covering(seconds: float, frame_seconds: float) -> int:
 
 
 class MelMagnitudes(torch.nn.Module):
+    """torchaudio's MelSpectrogram, without its complex `abs` and its products with the filters' zeros."""
+
+    window: Tensor
+    filters: Tensor  # (bands, frequencies)
+
     def __init__(self, settings: FeatureSettings) -> None:
         super().__init__()
         self.settings = settings
-        self.transform = torchaudio.transforms.MelSpectrogram(
+        filters = torchaudio.functional.melscale_fbanks(
+            settings.window_size // 2 + 1,
+            settings.lowest_hz,
+            settings.highest_hz,
+            settings.bands,
             settings.sample_rate,
-            n_fft=settings.window_size,
-            hop_length=settings.hop,
-            f_min=settings.lowest_hz,
-            f_max=settings.highest_hz,
-            n_mels=settings.bands,
-            window_fn=WINDOWS[settings.window],
-            power=settings.power,
-            mel_scale=settings.mel_scale,
             norm="slaney" if settings.mel_scale == "slaney" else None,
+            mel_scale=settings.mel_scale,
         )
+        self.register_buffer("window", WINDOWS[settings.window](settings.window_size))
+        self.register_buffer("filters", filters.T.contiguous())
+        passed = [group.any(0).nonzero().flatten().tolist() or [0] for group in self.filters.split(BANDS_TOGETHER)]
+        self._passbands = [slice(bins[0], bins[-1] + 1) for bins in passed]
 
     def forward(self, waveform: Tensor) -> Tensor:
         """(..., samples), zero-padded or cut to one clip -> (..., bands, frames)."""
         waveform = torch.nn.functional.pad(waveform, (0, self.settings.clip_samples - waveform.shape[-1]))
-        mels = self.transform(waveform)
+        centred = torch.nn.functional.pad(waveform[..., None, :], [self.settings.window_size // 2] * 2, "reflect")
+        spectrum = self.powers(centred[..., 0, :])
+        if self.settings.power == 1:
+            spectrum = spectrum.sqrt_()
+        groups = zip(self.filters.split(BANDS_TOGETHER), self._passbands, strict=True)
+        mels = torch.cat([filters[:, bins] @ spectrum[..., bins, :] for filters, bins in groups], -2)
         return mels.sqrt() if self.settings.power == 2 else mels
+
+    def powers(self, waveform: Tensor) -> Tensor:
+        """(..., samples) -> (..., frequencies, frames)."""
+        spectrum = torch.fft.rfft(waveform.unfold(-1, self.settings.window_size, self.settings.hop) * self.window)
+        squares = torch.view_as_real(spectrum).square_()
+        return (squares[..., 0] + squares[..., 1]).mT
 
 
 def decibels(magnitudes: Tensor, db_range: tuple[float, float]) -> Tensor:
