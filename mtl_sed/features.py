@@ -1,6 +1,7 @@
 """Waveforms to mel magnitudes, and those to decibels."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Literal, Self
 
@@ -11,7 +12,10 @@ from torch import Tensor
 
 from mtl_sed.settings import Settings
 
-WINDOWS = {"hamming": partial(torch.hamming_window, periodic=False), "hann": torch.hann_window}
+WINDOWS: dict[str, Callable[[int], Tensor]] = {
+    "hamming": partial(torch.hamming_window, periodic=False),
+    "hann": torch.hann_window,
+}
 BANDS_TOGETHER = 16
 
 

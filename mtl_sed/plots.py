@@ -1,5 +1,6 @@
 """Figures, drawn without pyplot so that they need no display and share no state."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from mtl_sed.scoring.psds import MAX_FALSE_POSITIVES, Curve, overall_curve
 
 LITERAL_TEXT = matplotlib.rc_context({"text.parse_math": False})  # a $ in a label is not mathematics
 EVENT_COLOURS = {"reference": "#444444", "detected": "#e6550d"}
+TALLEST_LANES = 60  # inches
 
 
 def save(figure: Figure, path: Path) -> None:
@@ -46,22 +48,29 @@ def _staircase(axes: Axes, curve: Curve, **style: Any) -> None:
 
 @LITERAL_TEXT
 def clip_events(
-    title: str, levels: np.ndarray, seconds: float, reference: Sequence[Event], detected: Sequence[Event]
+    title: str, levels: np.ndarray, seconds: float, reference: Sequence[Event] | None, detected: Sequence[Event]
 ) -> Figure:
     """A spectrogram, (bands, frames) in decibels, above a lane for each class that occurs or is detected."""
-    labels = sorted({event.label for event in (*reference, *detected)})
-    lanes_height = 0.4 * max(len(labels), 2)
+    kinds = {"detected": detected} if reference is None else {"reference": reference, "detected": detected}
+    labels = sorted({event.label for events in kinds.values() for event in events})
+    lanes_height = min(0.4 * max(len(labels), 2), TALLEST_LANES)
     figure = Figure(figsize=(10, 3.6 + lanes_height), layout="constrained")
     spectrogram, lanes = figure.subplots(2, sharex=True, height_ratios=[2.6, lanes_height])
     spectrogram.imshow(levels, origin="lower", aspect="auto", cmap="magma", extent=(0, seconds, 0, len(levels)))
     spectrogram.set(title=title, ylabel="Mel band")
-    for events, top, colour in zip((reference, detected), (-0.38, 0.02), EVENT_COLOURS.values(), strict=True):
+    share = 0.8 / len(kinds)
+    for place, (kind, events) in enumerate(kinds.items()):
+        spans = defaultdict(list)
         for label, onset, offset in events:
-            lanes.broken_barh([(onset, offset - onset)], (labels.index(label) + top, 0.36), color=colour)
+            spans[label].append((onset, offset - onset))
+        for label, bars in spans.items():
+            top = labels.index(label) - 0.38 + place * share
+            lanes.broken_barh(bars, (top, share - 0.04), color=EVENT_COLOURS[kind])
     lanes.set(xlabel="Seconds", xlim=(0, seconds), ylim=(max(len(labels), 1) - 0.5, -0.5))
     lanes.set_yticks(range(len(labels)), labels)
-    handles = [Patch(color=colour, label=name) for name, colour in EVENT_COLOURS.items()]
-    figure.legend(handles=handles, loc="outside lower right", ncols=2, frameon=False)
+    if reference is not None:
+        handles = [Patch(color=colour, label=name) for name, colour in EVENT_COLOURS.items()]
+        figure.legend(handles=handles, loc="outside lower right", ncols=2, frameon=False)
     return figure
 
 

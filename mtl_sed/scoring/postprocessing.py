@@ -27,9 +27,12 @@ class PostProcessing(Settings):
     threshold: Probability
 
     def __call__(self, predictions: Predictions) -> FrameScores:
-        smooth = MedianFilter(predictions.frames, max(self.median_frames.values()))
-        rows = zip(predictions.frames.classes, self.silenced(predictions), strict=True)
-        return replace(predictions.frames, values=np.stack([smooth(row, self.median_frames[c]) for c, row in rows]))
+        return self.smoothed(replace(predictions.frames, values=self.silenced(predictions)))
+
+    def smoothed(self, frames: FrameScores) -> FrameScores:
+        smooth = MedianFilter(frames, max(self.median_frames.values()))
+        rows = zip(frames.classes, frames.values, strict=True)
+        return replace(frames, values=np.stack([smooth(row, self.median_frames[c]) for c, row in rows]))
 
     def silenced(self, predictions: Predictions) -> np.ndarray:
         """(classes, frames). A ceiling and a median commute, so their order does not matter."""
