@@ -32,6 +32,24 @@ def _parser() -> argparse.ArgumentParser:
     for name, summary in HYDRA_COMMANDS.items():
         commands.add_parser(name, help=summary)
 
+    detect = commands.add_parser("detect", help="find the events in recordings of any length")
+    detect.set_defaults(action=_detect)
+    detect.add_argument("model", type=Path, metavar="MODEL", help="a run folder, or its model/")
+    detect.add_argument("audio", type=Path, nargs="+", metavar="AUDIO", help="a file, or a folder to search")
+    detect.add_argument(
+        "--out", type=Path, metavar="FILE", help="default: standard output; a folder for several files' Audacity labels"
+    )
+    detect.add_argument("--format", choices=["tsv", "json", "audacity"], help="default: tsv, or json for FILE.json")
+    detect.add_argument("--plot", action="store_true", help="draw each file's spectrogram and events, beside FILE")
+    detect.add_argument("--float32", action="store_true", help="forgo bfloat16 on hardware that has it")
+    detect.add_argument("--overwrite", action="store_true", help="replace earlier results")
+
+    export = commands.add_parser("export", help="write a model from waveform to scores as ONNX, and check it")
+    export.set_defaults(action=_export)
+    export.add_argument("run", type=Path, metavar="RUN", help="a run folder, or its model/")
+    export.add_argument("--onnx", type=Path, required=True, metavar="FILE")
+    export.add_argument("--overwrite", action="store_true", help="replace an earlier export")
+
     score = commands.add_parser("score", help="score any system's detections or frame scores")
     score.set_defaults(action=_score)
     score.add_argument("--reference", type=Path, required=True, help="table of filename, onset, offset, event_label")
@@ -61,6 +79,19 @@ def _fraction(text: str) -> float:
     if not 0 <= float(text) <= 1:
         raise argparse.ArgumentTypeError(f"{text} is not between 0 and 1")
     return float(text)
+
+
+def _detect(arguments: argparse.Namespace) -> None:
+    from mtl_sed.workflows.detect import detect
+
+    options = {name: getattr(arguments, name) for name in ("plot", "float32", "overwrite")}
+    detect(arguments.model, arguments.audio, arguments.out, arguments.format, **options)
+
+
+def _export(arguments: argparse.Namespace) -> None:
+    from mtl_sed.workflows.export import export
+
+    export(arguments.run, arguments.onnx, arguments.overwrite)
 
 
 def _score(arguments: argparse.Namespace) -> None:

@@ -1,18 +1,26 @@
 """A trained model: the network without its ACC branch, and all else that inference needs."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 
+import numpy as np
 import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor
 
 from mtl_sed.batch import Batch, probabilities
+from mtl_sed.detection.pipeline import Pipeline
+from mtl_sed.detection.result import Detection
+from mtl_sed.detection.search import find_audio
+from mtl_sed.detection.streams import array_stream, file_stream
 from mtl_sed.errors import UserError, require_format
+from mtl_sed.features import MelMagnitudes
 from mtl_sed.files import read_json, replacing, write_json
 from mtl_sed.nn.network import Network, NetworkSettings
+from mtl_sed.nn.precision import has_bfloat16
 from mtl_sed.scoring.postprocessing import PostProcessing
 from mtl_sed.scoring.predictions import ClipOutput, Predictions
 from mtl_sed.settings import Settings
@@ -59,6 +67,59 @@ class Detector:
     @property
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.network.parameters())
+
+    def __call__(
+        self,
+        audio: str | Path | np.ndarray | Tensor,
+        sample_rate: float | None = None,
+        *,
+        scores: bool = True,
+        float32: bool = False,
+        progress: bool = True,
+    ) -> Detection:
+        """The events in a file, or in an array of samples with its `sample_rate`.
+
+        `scores` keeps the frame scores. `float32` forgoes bfloat16 on hardware that has it.
+        """
+        if not isinstance(audio, str | Path):
+            source = partial(array_stream, audio, sample_rate)
+        elif sample_rate is None:
+            source = partial(file_stream, Path(audio))
+        else:
+            raise UserError("sample_rate is for arrays; a file has its own")
+        (outcome,) = self._pipeline(float32).run([source], scores=scores, overview=False, progress=progress)
+        if isinstance(outcome, UserError):
+            raise outcome
+        return outcome
+
+    def detect_files(
+        self,
+        paths: str | Path | Iterable[str | Path],
+        *,
+        scores: bool = True,
+        float32: bool = False,
+        progress: bool = True,
+        overview: bool = False,
+    ) -> Iterator[tuple[Path, Detection | UserError]]:
+        """Each audio file in these files and folders, with its events or what is wrong with it.
+
+        Short files share batches. `overview` keeps a spectrogram to plot.
+        """
+        files = list(find_audio([paths] if isinstance(paths, str | Path) else paths))
+        sources = [partial(file_stream, file) for file in files]
+        outcomes = self._pipeline(float32).run(sources, scores=scores, overview=overview, progress=progress)
+        return zip(files, outcomes, strict=True)
+
+    @cached_property
+    def _front_end(self) -> MelMagnitudes:
+        return MelMagnitudes(self.network.settings.features)
+
+    def _pipeline(self, float32: bool) -> Pipeline:
+        device = self.network.scaling.mean.device
+        front_end = self._front_end.to(device)
+        in_bfloat16 = not float32 and has_bfloat16(device.type)
+        score = torch.autocast(device.type, torch.bfloat16, in_bfloat16)(partial(score_clips, self.network))
+        return Pipeline(self.network, self.post_processing, front_end, score)
 
     def predict(self, batches: Iterable[Batch], durations: Mapping[str, float]) -> Predictions:
         """`durations` names the clips, in the order in which the batches hold them."""

@@ -1,0 +1,1 @@
+"""From audio of any length to its events: streams, windows, stitching, decoding and output."""

@@ -1,0 +1,95 @@
+"""Decoding a file from start to end, in the cases where libsndfile would lose audio without a word."""
+
+import io
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import soundfile
+
+from mtl_sed.audio import opened
+from mtl_sed.errors import UserError
+
+LARGEST_OGG_PAGE = 65307
+OGG_PAGE = re.compile(rb"OggS\0(?P<flags>[\0-\7]).{8}(?P<stream>.{4})", re.DOTALL)
+END_OF_STREAM = 4
+MP3_SYNC = re.compile(rb"\xff[\xe2-\xe7\xf2-\xf7\xfa-\xfd][^\xf0-\xff]")
+SAMPLE_BYTES = {"PCM_U8": 1, "PCM_16": 2, "PCM_24": 3, "PCM_32": 4, "FLOAT": 4, "DOUBLE": 8}
+# Tags may follow the audio's stated end. More than this is more audio.
+MP3_TRAILER_BYTES = 2**12
+WAV_TRAILER_BYTES = 2**18
+
+
+class _Sequential(soundfile.SoundFile):
+    def seekable(self) -> bool:
+        """Otherwise soundfile seeks after each read, which garbles the next frames of an MP3."""
+        return False
+
+
+class _UnsizedMp3(io.FileIO):
+    """An MP3 from its first frame on, and with its size hidden.
+
+    Given a size and no length header, the decoder guesses the length from the first frame's bit rate, and libsndfile
+    stops there, which can be a fifth of the way in. Without a size it counts the frames.
+    """
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._start = 0
+        while (header := self.read(10)).startswith(b"ID3"):
+            self._start += 10 + sum(byte << 7 * place for place, byte in enumerate(reversed(header[6:])))
+            self.seek(0)
+        self.seek(0)
+        if first_frame := MP3_SYNC.search(self.read(2**16)):
+            self._start += first_frame.start()
+        self.seek(0)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        origin = {os.SEEK_SET: 0, os.SEEK_CUR: self.tell(), os.SEEK_END: -offset}[whence]
+        return super().seek(self._start + origin + offset) - self._start
+
+    def tell(self) -> int:
+        return super().tell() - self._start
+
+
+@contextmanager
+def opened_whole(path: Path) -> Iterator[soundfile.SoundFile]:
+    """Its `frames` are all that the file should hold. Read it to the end."""
+    if not path.is_file():
+        raise UserError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
+    with opened(path, _Sequential) as file:
+        if file.format != "MP3":
+            _check_container(path, file)
+            yield file
+            return
+        with _UnsizedMp3(path) as unsized, _Sequential(unsized) as counted:
+            yield counted
+            rest = unsized.read(2**20).strip(b"\0")
+        if len(rest) > MP3_TRAILER_BYTES and b"APETAGEX" not in rest[:256]:
+            raise _understated(path)
+
+
+def _check_container(path: Path, file: soundfile.SoundFile) -> None:
+    size = path.stat().st_size
+    with path.open("rb") as raw:
+        start = raw.read(27)
+        raw.seek(max(0, size - LARGEST_OGG_PAGE))
+        end = raw.read()
+    if start.startswith(b"RIFF") and file.subtype in SAMPLE_BYTES:
+        stated = max(int.from_bytes(start[4:8], "little"), file.frames * file.channels * SAMPLE_BYTES[file.subtype])
+        if size > stated + WAV_TRAILER_BYTES:
+            raise _understated(path)
+    if file.format == "RF64" and "does not match value from 'ds64'" in file.extra_info:
+        raise UserError(f"{path} is cut short: it holds less audio than its header says")
+    if first := OGG_PAGE.match(start):
+        last = [first, *OGG_PAGE.finditer(end)][-1]
+        if last["stream"] != first["stream"]:
+            raise _understated(path)
+        if not last["flags"][0] & END_OF_STREAM:
+            raise UserError(f"{path} is cut short: its stream has no end")
+
+
+def _understated(path: Path) -> UserError:
+    return UserError(f"{path} holds more than its header says, as joined or unclosed files do; encode it again")

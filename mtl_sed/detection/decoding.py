@@ -1,0 +1,67 @@
+"""From a recording's frame scores to its events, a stretch at a time."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mtl_sed.detection.result import DetectedEvent
+from mtl_sed.scoring.frame_scores import FrameScores
+from mtl_sed.scoring.postprocessing import PostProcessing
+
+STRETCH_FRAMES = 4096
+
+
+class EventDecoder:
+    """Gives what filtering and thresholding all frames at once would, without holding them."""
+
+    def __init__(self, classes: tuple[str, ...], post_processing: PostProcessing, keep_scores: bool) -> None:
+        self._classes = classes
+        self._post_processing = post_processing
+        self._margin = max(post_processing.median_frames.values()) // 2
+        self._waiting: list[np.ndarray] = []  # the frames that are not decoded, after a margin of those that are
+        self._received = self._decoded = 0
+        self._runs: list[list[tuple[int, int, float]]] = [[] for _ in classes]  # first frame, stop, sum of scores
+        self._kept = bytearray() if keep_scores else None  # grows in place, where joining arrays would double it
+
+    @property
+    def frame_scores(self) -> np.ndarray | None:
+        return None if self._kept is None else np.frombuffer(self._kept, np.float32).reshape(-1, len(self._classes))
+
+    def add(self, scores: np.ndarray) -> None:
+        """(frames, classes)."""
+        self._waiting.append(scores)
+        self._received += len(scores)
+        if self._received - self._margin >= self._decoded + STRETCH_FRAMES:
+            self._decode_up_to(self._received - self._margin)
+
+    def finish(self, last_scores: np.ndarray, frame_seconds: float, seconds: float) -> tuple[DetectedEvent, ...]:
+        self._waiting.append(last_scores)
+        self._received += len(last_scores)
+        self._decode_up_to(self._received)
+
+        def time(frame: int) -> float:
+            return round(min(frame * frame_seconds, seconds), 6)
+
+        events = [
+            DetectedEvent(label, time(first), time(stop), round(total / (stop - first), 4))
+            for label, runs in zip(self._classes, self._runs, strict=True)
+            for first, stop, total in runs
+        ]
+        return tuple(sorted(events, key=lambda event: event.onset))
+
+    def _decode_up_to(self, stop: int) -> None:
+        scores = np.concatenate(self._waiting)
+        origin = self._received - len(scores)
+        frames = FrameScores.join(self._classes, {"": (np.arange(len(scores) + 1), scores)})
+        new = slice(self._decoded - origin, stop - origin)
+        values = self._post_processing.smoothed(frames).values[:, new]
+        stretch = replace(frames, bounds=np.array([0, values.shape[1]]), values=values)
+        for row, first, last in np.transpose(stretch.runs(self._post_processing.threshold)).tolist():
+            runs, onset, total = self._runs[row], self._decoded + first, float(values[row, first : last + 1].sum())
+            if runs and runs[-1][1] == onset:
+                onset, _, earlier_total = runs.pop()
+                total += earlier_total
+            runs.append((onset, self._decoded + last + 1, total))
+        if self._kept is not None:
+            self._kept += values.T.astype(np.float32).tobytes()
+        self._waiting, self._decoded = [scores[max(0, new.stop - self._margin) :]], stop

@@ -1,0 +1,83 @@
+"""Detections as DCASE tables, JSON and Audacity labels."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from mtl_sed.annotations import EVENT_COLUMNS
+from mtl_sed.detection.result import Detection
+from mtl_sed.labels import Event
+
+FORMULA = re.compile(r"\s*[=+\-@]")
+
+
+class Format(NamedTuple):
+    entry: Callable[[str, Detection], str]  # whole lines, from a file's name and its result
+    opening: str = ""
+    separator: str = ""
+    closing: str = ""
+
+
+def format_named(name: str, tasks: Collection[str]) -> Format:
+    if name == "json":
+        return Format(_json_entry, "[", ",", "]\n")
+    if name == "audacity":
+        return Format(_audacity_entry)
+    if "events" in tasks:
+        return Format(_event_rows, _tsv([EVENT_COLUMNS]))
+    columns = [column for task, column in (("tags", "event_labels"), ("scene", "scene_label")) if task in tasks]
+    return Format(_file_row, _tsv([["filename", *columns]]))
+
+
+def spans(detection: Detection) -> list[Event]:
+    """The events. A model that has none marks the whole recording with its tags and scene."""
+    if detection.classes:
+        return [Event(*event[:3]) for event in detection]
+    return [Event(label, 0, detection.seconds) for label in (*(detection.tags or ()), detection.scene) if label]
+
+
+def _event_rows(name: str, detection: Detection) -> str:
+    rows = [(_name_cell(name), event.onset, event.offset, _label_cell(event.label)) for event in detection]
+    return _tsv(rows) or _tsv([(_name_cell(name), "", "", "")])
+
+
+def _file_row(name: str, detection: Detection) -> str:
+    cells = [None if detection.tags is None else ",".join(detection.tags), detection.scene]
+    return _tsv([[_name_cell(name), *(_label_cell(cell) for cell in cells if cell is not None)]])
+
+
+def _name_cell(name: str) -> str:
+    """Still a path, but never a spreadsheet's formula."""
+    return f"./{name}" if FORMULA.match(name) else name
+
+
+def _label_cell(label: str) -> str:
+    return f"'{label}" if FORMULA.match(label) else label
+
+
+def _tsv(rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(rows)
+    return text.getvalue()
+
+
+def _json_entry(name: str, detection: Detection) -> str:
+    entry: dict[str, Any] = {"filename": name, "seconds": round(detection.seconds, 6)}
+    if detection.scene is not None:
+        entry |= {"scene": detection.scene, "scene_scores": _rounded(detection.scene_scores)}
+    if detection.tags is not None:
+        entry |= {"tags": detection.tags, "tag_scores": _rounded(detection.tag_scores)}
+    if detection.classes:
+        entry["events"] = [event._asdict() for event in detection]
+    return json.dumps(entry) + "\n"
+
+
+def _rounded(scores: dict[str, float]) -> dict[str, float]:
+    return {label: round(score, 4) for label, score in scores.items()}
+
+
+def _audacity_entry(_: str, detection: Detection) -> str:
+    return "".join(f"{e.onset:.6f}\t{e.offset:.6f}\t{' '.join(e.label.split())}\n" for e in spans(detection))

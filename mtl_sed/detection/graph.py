@@ -1,0 +1,68 @@
+"""Detection up to the median filter as one graph of tensor operations, for export."""
+
+import torch
+from torch import Tensor, nn
+
+from mtl_sed.batch import probabilities
+from mtl_sed.detection.plain_layers import PlainMelMagnitudes, with_plain_layers
+from mtl_sed.detection.windows import Windowing
+from mtl_sed.nn.network import Network
+
+OUTPUT_NAMES = {"events": "frame_scores", "tags": "tag_scores", "scene": "scene_scores"}
+
+
+class WaveformToScores(nn.Module):
+    """The windows and stitching of the streaming pipeline, without a branch on the audio's length."""
+
+    def __init__(self, network: Network, silence_absent: bool) -> None:
+        super().__init__()
+        self.network = with_plain_layers(network)
+        self.front_end = PlainMelMagnitudes(network.settings.features)
+        self.windowing = Windowing(network.settings)
+        self.silence_absent = silence_absent
+        self.tasks = [task for task in network.classes if task in OUTPUT_NAMES]
+        weights = torch.from_numpy(self.windowing.weights(self.windowing.frames))
+        overhang = network.settings.clip_frames - len(weights)  # a frame that only a lone clip uses
+        self.weights = nn.Buffer(nn.functional.pad(weights, (0, overhang), value=1))
+
+    def forward(self, waveform: Tensor) -> tuple[Tensor, ...]:
+        """(batch, samples) -> for each task, (batch, frames, classes) if it is events, and else (batch, classes)."""
+        windowing, settings = self.windowing, self.network.settings
+        samples, clip_samples = waveform.shape[1], settings.features.clip_samples
+        covering = (samples + windowing.frame_samples - 1) // windowing.frame_samples
+        is_long = torch.sym_min(samples // (windowing.longest_clip + 1), 1)
+        frames = is_long * covering + (1 - is_long) * torch.sym_min(covering, settings.clip_frames)
+        last = is_long * torch.sym_max(covering - windowing.frames, 0)
+        count = (last + windowing.step - 1) // windowing.step + 1
+        starts = (torch.arange(count) * windowing.step).clamp(max=last)
+
+        padded = nn.functional.pad(waveform, (0, clip_samples))
+        clips = padded[:, (starts[:, None] * windowing.frame_samples + torch.arange(clip_samples)).flatten()]
+        offsets = torch.arange(settings.clip_frames)
+        audible = offsets < is_long * windowing.frames + (1 - is_long) * frames
+        clips = clips.reshape(-1, clip_samples)
+        logits = self.network(self.front_end(clips), audible.expand(clips.shape[0], -1), self.tasks)
+
+        outputs = []
+        for task in self.tasks:
+            scores = probabilities(task, logits[task])
+            by_window = scores.clip.reshape(waveform.shape[0], -1, scores.clip.shape[-1])
+            if scores.frames is None:
+                outputs.append(by_window.mean(1) if task == "scene" else by_window.amax(1))
+            else:
+                by_frame = scores.frames.reshape(waveform.shape[0], -1, *scores.frames.shape[1:])
+                places = torch.where(audible, starts[:, None] + offsets, frames)
+                outputs.append(self._stitched(by_frame, by_window, places, frames))
+        return tuple(outputs)
+
+    def _stitched(self, scores: Tensor, clip_scores: Tensor, places: Tensor, frames: int | torch.SymInt) -> Tensor:
+        """From (batch, windows, frames, classes). `places` sends each window's padding to one frame past the end."""
+        index = places[None, :, :, None].expand_as(scores).flatten(1, 2)
+        empty = scores.new_zeros(scores.shape[0], frames + 1, scores.shape[3])
+
+        def gathered(values: Tensor, reduction: str) -> Tensor:
+            return empty.scatter_reduce(1, index, values.expand_as(scores).flatten(1, 2), reduction)[:, :-1]
+
+        weights = self.weights[:, None]
+        stitched = gathered(scores * weights, "sum") / gathered(weights, "sum")
+        return stitched.minimum(gathered(clip_scores[:, :, None], "amax")) if self.silence_absent else stitched

@@ -1,0 +1,90 @@
+"""Scoring recordings' windows in batches that run on from one recording to the next."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from mtl_sed.detection.recording import Recording
+from mtl_sed.detection.result import Detection
+from mtl_sed.detection.streams import Stream
+from mtl_sed.detection.windows import Window, Windowing
+from mtl_sed.errors import UserError
+from mtl_sed.features import MelMagnitudes
+from mtl_sed.nn.network import Network
+from mtl_sed.scoring.postprocessing import PostProcessing
+from mtl_sed.scoring.predictions import ClipOutput
+
+Source = Callable[[], AbstractContextManager[Stream]]
+
+BATCH_ELEMENTS = {"cpu": 16_000_000, "gpu": 128_000_000}  # in the first block's map, which is the largest
+LARGEST_BATCH = 64
+MOST_SCORE_BYTES = 400_000_000
+PROGRESS_FORMAT = "{l_bar}{bar}| {elapsed}<{remaining}"
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    network: Network
+    post_processing: PostProcessing
+    front_end: MelMagnitudes
+    score: Callable[[Tensor, Tensor], list[ClipOutput]]  # from mels, and which frames are audible
+
+    @property
+    def batch_size(self) -> int:
+        settings = self.network.settings
+        elements = settings.features.bands * settings.features.clip_frames * settings.shared.channels[0]
+        budget = BATCH_ELEMENTS["cpu" if self.front_end.window.is_cpu else "gpu"]
+        return min(max(1, budget // elements), LARGEST_BATCH)
+
+    def run(
+        self, sources: Sequence[Source], scores: bool, overview: bool, progress: bool
+    ) -> Iterator[Detection | UserError]:
+        """An outcome for each source, in order, as soon as its last window is scored."""
+        batch: list[tuple[Recording, Window]] = []
+        read: list[Recording] = []  # to their ends, with windows that may still be in the batch
+        bar = tqdm(None, "Detecting", len(sources), False, bar_format=PROGRESS_FORMAT, delay=2, disable=not progress)
+        with bar:
+            for index, source in enumerate(sources):
+                recording = Recording(self.network, self.post_processing, scores, overview)
+                for window, share_read in self._windows(source, recording, scores):
+                    batch.append((recording, window))
+                    if len(batch) == self.batch_size:
+                        self._score(batch)
+                        bar.update(index + share_read - bar.n)
+                        yield from (finished.finish() for finished in read)
+                        batch, read = [], []
+                read.append(recording)
+            if batch:
+                self._score(batch)
+        yield from (finished.finish() for finished in read)
+
+    def _windows(self, source: Source, recording: Recording, scores: bool) -> Iterator[tuple[Window, float]]:
+        """A failure to read ends the windows, and becomes the recording's outcome."""
+        settings = self.network.settings
+        score_bytes_a_second = scores * 4 * len(self.network.classes.get("events", ())) / settings.frame_seconds
+        try:
+            with source() as stream:
+                recording.name = stream.name
+                for window in Windowing(settings).cut(stream):
+                    if stream.seconds * score_bytes_a_second > MOST_SCORE_BYTES:
+                        limit = f"{MOST_SCORE_BYTES / 1e6:g} MB"
+                        raise UserError(f"the frame scores of {stream.name} would pass {limit}; give scores=False")
+                    yield window, min(stream.frames_read / (stream.expected_frames or float("inf")), 1)
+                recording.seconds = stream.seconds
+        except (UserError, OSError) as error:
+            recording.error = UserError(str(error))
+
+    def _score(self, batch: Sequence[tuple[Recording, Window]]) -> None:
+        mels = torch.stack([self._mels(window) for _, window in batch])
+        audible = torch.arange(self.network.settings.clip_frames) < torch.tensor([[w.frames] for _, w in batch])
+        for (recording, window), its_mels, output in zip(batch, mels, self.score(mels, audible), strict=True):
+            recording.add(window, its_mels, output)
+
+    def _mels(self, window: Window) -> Tensor:
+        """In half precision, like those that the network was trained and tested on."""
+        mels = self.front_end(torch.from_numpy(window.samples).to(self.front_end.window.device))
+        return mels.clamp(max=torch.finfo(torch.float16).max).half()

@@ -1,0 +1,36 @@
+"""What a detector finds in one recording."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class DetectedEvent(NamedTuple):
+    label: str
+    onset: float
+    offset: float
+    confidence: float  # the mean score of its frames
+
+
+@dataclass(frozen=True, eq=False)
+class Detection(Sequence[DetectedEvent]):
+    """The sequence of events, by onset, with all else that the model tells."""
+
+    events: tuple[DetectedEvent, ...]
+    seconds: float
+    scene: str | None
+    tags: tuple[str, ...] | None  # a tagger's classes that pass the threshold
+    scene_scores: dict[str, float] = field(repr=False)
+    tag_scores: dict[str, float] = field(repr=False)
+    classes: tuple[str, ...] = field(repr=False)  # of events
+    frame_seconds: float = field(repr=False)
+    frame_scores: np.ndarray | None = field(repr=False)  # (frames, classes), as they are thresholded
+    overview: np.ndarray | None = field(repr=False)  # (bands, columns) in decibels
+
+    def __len__(self) -> int:
+        return len(self.events)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.events[index]

@@ -1,0 +1,47 @@
+"""Finding the audio in the files and folders that a user names."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from mtl_sed.labels import AUDIO_SUFFIXES
+
+# libsndfile cannot read the last three. They are listed so that such a recording is reported, and not passed over.
+SEARCHED_SUFFIXES = AUDIO_SUFFIXES | {"oga", "aif", "aiff", "caf", "rf64", "w64", "m4a", "aac", "wma"}
+
+
+def is_audio(path: Path) -> bool:
+    return path.suffix[1:].lower() in SEARCHED_SUFFIXES
+
+
+def find_audio(paths: Iterable[str | Path]) -> dict[Path, str]:
+    """Each file once, with its name in the output: its path from the folder that holds everything named."""
+    files: dict[Path, Path] = {}
+    folders = set()
+    for path in map(Path, paths):
+        files |= {_absolute(file): file for file in (_search(path, frozenset()) if path.is_dir() else [path])}
+        folders.add(_absolute(path if path.is_dir() else path.parent))
+    root = os.path.commonpath(folders) if folders else ""
+    return {file: _printable(absolute.relative_to(root)) for absolute, file in files.items()}
+
+
+def _search(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
+    """Follows links, but not in circles. Hidden names, such as macOS's ._ files, are left out."""
+    if (target := folder.resolve()) in ancestors:
+        return
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith("."):
+            continue
+        if path.is_dir():
+            yield from _search(path, ancestors | {target})
+        elif is_audio(path):
+            yield path
+
+
+def _absolute(path: Path) -> Path:
+    """Without `..`, and with links under their own names."""
+    return Path(os.path.normpath(path.absolute()))
+
+
+def _printable(path: Path) -> str:
+    return os.fsencode(path.as_posix()).decode(errors="backslashreplace")

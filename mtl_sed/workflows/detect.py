@@ -1,0 +1,103 @@
+"""`mtl-sed detect`: a saved model on any audio."""
+
+import logging
+import sys
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from itertools import chain
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+from mtl_sed.detection.formats import Format, format_named, spans
+from mtl_sed.detection.result import Detection
+from mtl_sed.detection.search import find_audio, is_audio
+from mtl_sed.detector import DESCRIPTION_FILE, WEIGHTS_FILE, Detector
+from mtl_sed.errors import UserError, some
+
+log = logging.getLogger(__name__)
+
+
+def detect(
+    model: Path,
+    audio: Sequence[Path],
+    out: Path | None,
+    format_name: str | None,
+    *,
+    plot: bool,
+    float32: bool,
+    overwrite: bool,
+) -> None:
+    detector = Detector.load(model, "cuda" if torch.cuda.is_available() else "cpu")
+    if not (names := find_audio(audio)):
+        raise UserError(f"there are no audio files in {some(audio)}")
+    format_name = format_name or ("json" if out and out.suffix.lower() == ".json" else "tsv")
+    form = format_named(format_name, detector.network.classes)
+    tracks, plots = {}, {}
+    plot_folder = out.parent / f"{out.stem}_plots" if out else Path("plots")
+    if format_name == "audacity" and (len(audio) > 1 or audio[0].is_dir() or (out and out.is_dir())):
+        if out is None or out.is_file():
+            raise UserError("Audacity's labels are a file for each recording, so name a folder for them with --out")
+        tracks, plot_folder = {name: out / f"{name}.txt" for name in names.values()}, out
+    if plot:
+        plots = {name: plot_folder / f"{name}.png" for name in names.values()}
+    require_writable([*(tracks.values() or filter(None, [out])), *plots.values()], overwrite, names)
+    skipped = []
+
+    def detections() -> Iterator[tuple[str, Detection]]:
+        for path, outcome in detector.detect_files(names, scores=False, float32=float32, overview=plot):
+            if isinstance(outcome, UserError):
+                log.error("Skipped: %s", outcome)
+                skipped.append(names[path])
+                continue
+            yield names[path], outcome
+            if plot:
+                _plot(names[path], outcome, plots[names[path]])
+
+    if tracks:
+        for name, detection in detections():
+            _write([(name, detection)], form, tracks[name])
+    else:
+        _write(detections(), form, out)
+    if plot and len(skipped) < len(names):
+        log.info("Plots: %s", plot_folder)
+    if skipped:
+        raise UserError(f"skipped {len(skipped)} of {len(names)} files: {some(skipped)}")
+
+
+def require_writable(outputs: Iterable[Path], overwrite: bool, inputs: Collection[Path] = ()) -> None:
+    """Checked before any work. Audio and models are never replaced."""
+    targets = {path.resolve() for path in inputs}
+    for path in outputs:
+        target = path.resolve()
+        if target in targets or is_audio(target) or target.name in (DESCRIPTION_FILE, WEIGHTS_FILE):
+            raise UserError(f"{path} names audio or a model's file; choose another name for the output")
+        if path.is_dir():
+            raise UserError(f"{path} is a folder; name a file")
+        if path.is_file() and not overwrite:
+            raise UserError(f"{path} exists; choose another name, or give --overwrite")
+
+
+def _write(detections: Iterable[tuple[str, Detection]], form: Format, path: Path | None) -> None:
+    """Entry by entry, so that an interruption keeps what is done. Nothing is touched before the first one."""
+    if path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    entries = (form.entry(name, detection) for name, detection in detections)
+    if (first := next(entries, None)) is None:
+        return
+    with path.open("w", encoding="utf-8", newline="") if path else nullcontext(sys.stdout) as file:
+        try:
+            for text in chain([form.opening + first], (form.separator + entry for entry in entries)):
+                tqdm.write(text, file, end="")
+                file.flush()
+        finally:
+            file.write(form.closing)
+
+
+def _plot(name: str, detection: Detection, path: Path) -> None:
+    from mtl_sed import plots  # Matplotlib takes long to import
+
+    assert detection.overview is not None
+    title = name if detection.scene is None else f"{name} ({detection.scene})"
+    plots.save(plots.clip_events(title, detection.overview, detection.seconds, None, spans(detection)), path)
