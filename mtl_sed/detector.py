@@ -19,6 +19,7 @@ from mtl_sed.detection.streams import array_stream, file_stream
 from mtl_sed.errors import UserError, require_format
 from mtl_sed.features import MelMagnitudes
 from mtl_sed.files import read_json, replacing, write_json
+from mtl_sed.nn.blocks import Cnn14Block
 from mtl_sed.nn.network import Network, NetworkSettings
 from mtl_sed.nn.precision import has_bfloat16
 from mtl_sed.scoring.postprocessing import PostProcessing
@@ -153,4 +154,7 @@ class Detector:
             network.load_state_dict(safetensors.torch.load_file(weights_path))
         except (safetensors.SafetensorError, RuntimeError) as error:
             raise UserError(f"{weights_path} is damaged, or belongs to another model: {error}") from None
+        for block in network.modules():
+            if isinstance(block, Cnn14Block):  # otherwise each pass copies weights of up to 150 MB into this order
+                block.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         return cls(network.to(device), description.post_processing)
