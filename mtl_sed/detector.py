@@ -156,5 +156,5 @@ class Detector:
             raise UserError(f"{weights_path} is damaged, or belongs to another model: {error}") from None
         for block in network.modules():
             if isinstance(block, Cnn14Block):  # otherwise each pass copies weights of up to 150 MB into this order
-                block.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+                block.to(memory_format=torch.channels_last)
         return cls(network.to(device), description.post_processing)

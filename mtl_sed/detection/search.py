@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from mtl_sed.errors import UserError
 from mtl_sed.labels import AUDIO_SUFFIXES
 
 # libsndfile cannot read the last three. They are listed so that such a recording is reported, and not passed over.
@@ -19,7 +20,9 @@ def find_audio(paths: Iterable[str | Path]) -> dict[Path, str]:
     files: dict[Path, Path] = {}
     folders = set()
     for path in map(Path, paths):
-        files |= {_absolute(file): file for file in (_search(path, frozenset()) if path.is_dir() else [path])}
+        if not (found := list(_search(path, frozenset())) if path.is_dir() else [path]):
+            raise UserError(f"there are no audio files in {path}")
+        files |= {_absolute(file): file for file in found}
         folders.add(_absolute(path if path.is_dir() else path.parent))
     root = os.path.commonpath(folders) if folders else ""
     return {file: _printable(absolute.relative_to(root)) for absolute, file in files.items()}

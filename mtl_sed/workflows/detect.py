@@ -30,8 +30,7 @@ def detect(
     overwrite: bool,
 ) -> None:
     detector = Detector.load(model, "cuda" if torch.cuda.is_available() else "cpu")
-    if not (names := find_audio(audio)):
-        raise UserError(f"there are no audio files in {some(audio)}")
+    names = find_audio(audio)
     format_name = format_name or ("json" if out and out.suffix.lower() == ".json" else "tsv")
     form = format_named(format_name, detector.network.classes)
     tracks, plots = {}, {}
