@@ -1,0 +1,114 @@
+"""Detection with the FDY-CRNN against the textbook forward pass, each in a process of its own.
+
+The audio is 16 kHz mono WAV, so neither side resamples. The baseline runs at whichever batch size suits it best, and
+does no overlapping, post-processing or output.
+"""
+
+import sys
+import time
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import torch
+import torchaudio
+from omegaconf import OmegaConf
+
+from benchmarks.textbook import Textbook
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+RATE = 16000
+CLIP_SAMPLES = 10 * RATE
+CLASSES = tuple(f"class_{index}" for index in range(10))
+CASES = {"one file of an hour": (1, 360), "1,000 files of 10 s": (1000, 1)}  # files, and clips in each
+BATCH_SIZES = (1, 4, 12) if DEVICE == "cpu" else (12, 48, 96)
+
+
+def detection(scratch: Path) -> Iterator[tuple[str, str, str, str]]:
+    """A command's time is its whole process's. Python's starts once the model is loaded."""
+    from benchmarks.run import run_python  # which imports this module
+
+    def measure(*arguments: object) -> tuple[str, float, float]:
+        start = time.perf_counter()
+        output, memory = run_python(*arguments)
+        return output.strip().rpartition("\n")[2], time.perf_counter() - start, memory
+
+    model = _save_model(scratch / "model")
+    batch_size, _, _ = measure("-m", __spec__.name, "batch_size")
+    for case, (files, clips) in CASES.items():
+        folder, hours = _write_audio(scratch / f"{files}_files", files, clips), files * clips / 360
+        their_python, their_command, their_memory = measure("-m", __spec__.name, "textbook", folder, batch_size)
+        our_python, _, python_memory = measure("-m", __spec__.name, "ours", folder, model)
+        _, our_command, command_memory = measure(
+            "-c", "from mtl_sed.cli import main; main()", "detect", model, folder, "--out", f"{folder}.tsv"
+        )
+        for way, ours, theirs in (
+            ("command", our_command, their_command),
+            ("Python", float(our_python), float(their_python)),
+        ):
+            times = (f"{seconds / hours:.1f} s an hour" for seconds in (ours, theirs))
+            yield f"detect {case}, {way}", *times, f"{theirs / ours:.1f}"
+        memory = max(python_memory, command_memory)
+        yield f"peak host memory, {case}", f"{memory:.2f} GB", f"{their_memory:.2f} GB", f"{their_memory / memory:.1f}"
+
+
+def _save_model(folder: Path) -> Path:
+    from mtl_sed import Detector  # here, so that the baseline's process does not pay for it
+    from mtl_sed.nn.network import Network, NetworkSettings
+    from mtl_sed.scoring.postprocessing import PostProcessing
+
+    torch.manual_seed(0)
+    config = OmegaConf.load(Path(__file__).parents[1] / "conf/model/fdy_crnn.yaml")
+    network = Network(NetworkSettings.parse(OmegaConf.to_container(config, resolve=True)), {"events": CLASSES})
+    post_processing = PostProcessing(median_frames=dict.fromkeys(CLASSES, 7), silence_absent=True, threshold=0.5)
+    Detector(network, post_processing).save(folder)
+    return folder
+
+
+def _write_audio(folder: Path, files: int, clips: int) -> Path:
+    folder.mkdir()
+    rng = np.random.default_rng(0)
+    for index in range(files):
+        with soundfile.SoundFile(folder / f"{index}.wav", "w", RATE, 1) as file:
+            for _ in range(clips):
+                file.write(rng.uniform(-0.5, 0.5, CLIP_SAMPLES) * rng.random(10).repeat(RATE) ** 3)
+    return folder
+
+
+def _our_seconds(folder: str, model: str) -> float:
+    from mtl_sed import Detector
+
+    detector = Detector.load(model, DEVICE)
+    start = time.perf_counter()
+    outcomes = dict(detector.detect_files(folder, progress=False))
+    assert not any(isinstance(outcome, Exception) for outcome in outcomes.values())
+    return time.perf_counter() - start
+
+
+@torch.no_grad()
+def _textbook_seconds(clips: Iterator[np.ndarray], batch_size: int) -> float:
+    network = Textbook({"events": len(CLASSES)}).to(DEVICE).eval()
+    mel = torchaudio.transforms.MelSpectrogram(RATE, 2048, hop_length=256, window_fn=torch.hamming_window, power=1)
+    mel = mel.to(DEVICE)
+    start = time.perf_counter()
+    while batch := list(islice(clips, batch_size)):
+        levels = (20 * mel(torch.from_numpy(np.stack(batch)).to(DEVICE)).log10()).clamp(-50, 80)
+        network((levels - 20) / 10)["events"][0].cpu()
+    return time.perf_counter() - start
+
+
+def _textbook_on_files(folder: str, batch_size: str) -> float:
+    clips = (clip for path in Path(folder).iterdir() for clip in soundfile.blocks(path, CLIP_SAMPLES, dtype="float32"))
+    return _textbook_seconds(clips, int(batch_size))
+
+
+def _best_batch_size() -> int:
+    clips = np.random.default_rng(0).random((2 * max(BATCH_SIZES), CLIP_SAMPLES), np.float32)
+    return min(BATCH_SIZES, key=lambda size: min(_textbook_seconds(iter(clips), size) for _ in range(2)))
+
+
+if __name__ == "__main__":
+    steps = {"ours": _our_seconds, "textbook": _textbook_on_files, "batch_size": _best_batch_size}
+    print(steps[sys.argv[1]](*sys.argv[2:]))
