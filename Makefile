@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # sed_scores_eval compiles on install. Without a compiler, the tests that compare with it are skipped.
-EXTRAS := dev$(shell command -v cc >/dev/null && echo ,oracle)
+EXTRAS := dev,onnx$(shell command -v cc >/dev/null && echo ,oracle)
 
 .PHONY: install demo test test-slurm bench
 

@@ -16,7 +16,7 @@ experiment: ${hydra:runtime.choices.experiment}
 seed: 1
 alpha: 0.8
 tasks: [events, acc] # the first is the main task
-pretrained: null # cnn14_16k, cnn14_32k or a file, for model=cnn14
+pretrained: null # another run's folder; or, for model=cnn14, cnn14_16k, cnn14_32k or a file
 skip_sources: [] # any of synthetic, strong_real, weak, unlabelled
 
 pseudo_labels:

@@ -66,7 +66,7 @@ class Cnn14Weights:
             with FileLock(path.with_suffix(".lock")):
                 fetch(ADDRESS.format(quote(release.filename)), f"sha256:{release.sha256}", path)
         elif not (path := Path(name_or_path)).is_file():
-            raise UserError(f"pretrained={name_or_path} is neither a file nor one of {some(RELEASES)}")
+            raise UserError(f"pretrained={name_or_path} is neither a run's folder, a file nor one of {some(RELEASES)}")
         try:
             with torch.serialization.safe_globals(ARRAY_TYPES):  # type: ignore[arg-type]
                 return cls(path, dict(torch.load(path, "cpu", weights_only=True)["model"]))

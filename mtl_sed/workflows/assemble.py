@@ -17,6 +17,7 @@ from mtl_sed.objective import Objective
 from mtl_sed.tasks import Task
 from mtl_sed.training.system import MultiTaskSystem
 from mtl_sed.workflows.config import RunConfig
+from mtl_sed.workflows.earlier_run import earlier_run, start_from
 
 
 def frame_grid(model: NetworkSettings) -> FrameGrid:
@@ -54,7 +55,7 @@ def build_data(config: RunConfig, corpus: Corpus) -> SoundDataModule:
 
 def with_its_front_end(config: RunConfig) -> RunConfig:
     """Pretrained weights bring the features that they were trained on."""
-    if not config.pretrained:
+    if not config.pretrained or earlier_run(config):
         return config
     features = Cnn14Weights.get(config.pretrained, config.cache_dir).front_end(config.model.features)
     return config.model_copy(update={"model": config.model.model_copy(update={"features": features})})
@@ -63,15 +64,18 @@ def with_its_front_end(config: RunConfig) -> RunConfig:
 def build_network(config: RunConfig, corpus: Corpus) -> Network:
     torch.manual_seed(config.seed)
     network = Network(config.model, {task.name: task.classes for task in build_tasks(config, corpus)})
-    if config.pretrained:
+    if run := earlier_run(config):
+        start_from(run, network, corpus)
+    elif config.pretrained:
         Cnn14Weights.get(config.pretrained, config.cache_dir).load_into(network)
     return network
 
 
 def build_system(config: RunConfig, network: Network, data: SoundDataModule) -> MultiTaskSystem:
-    mean, deviation = band_statistics(data.training.entries)
-    network.scaling.mean.copy_(torch.from_numpy(mean))
-    network.scaling.deviation.copy_(torch.from_numpy(deviation))
+    if not earlier_run(config):  # whose weights suit its own statistics
+        mean, deviation = band_statistics(data.training.entries)
+        network.scaling.mean.copy_(torch.from_numpy(mean))
+        network.scaling.deviation.copy_(torch.from_numpy(deviation))
     return MultiTaskSystem(
         network,
         Objective(config.weighting.task_weights(config.tasks), config.loss),

@@ -80,6 +80,8 @@ def fit(
         with warnings.catch_warnings():
             # A batch is a few reads from a memory map, which workers would only slow down.
             warnings.filterwarnings("ignore", ".*(does not have many workers|LeafSpec|`srun` command is available)")
+            # Gradients of channels-last maps cost DDP one strided copy, of a few kilobytes.
+            warnings.filterwarnings("ignore", "Grad strides do not match")
             _trainer(settings, device, precision, course).fit(system, data)
     if signal := ranks.highest(stopping.received())[0]:  # it came during the last validation
         raise stopping.Stopped(signal)

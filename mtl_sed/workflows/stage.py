@@ -20,6 +20,7 @@ from mtl_sed.training.validation import Choice, Selection
 from mtl_sed.workflows.assemble import build_data, build_network, build_system
 from mtl_sed.workflows.config import RunConfig
 from mtl_sed.workflows.console import format_records
+from mtl_sed.workflows.earlier_run import earlier_run, learnt_recordings
 from mtl_sed.workflows.fit import choose_device, fit
 from mtl_sed.workflows.results import Results, predict, reference_of
 from mtl_sed.workflows.run_folder import RunFolder
@@ -40,7 +41,7 @@ def run_stage(
 ) -> Results | None:
     """In a claimed folder. The first rank gets the results. The run keeps a copy of the `pseudo_labels` file."""
     run, network, data = RunFolder(config.run_dir), build_network(config, corpus), build_data(config, corpus)
-    description = _describe(data, labels_digest(corpus.test.listed))
+    description = _describe(data, labels_digest(corpus.test.listed), learnt_recordings(earlier_run(config)))
     quotas = " + ".join(f"{quota} {kind}" for kind, quota in data.sampler.quotas.items())
     sources = format_records(description["sources"])
     log.info("%s\n\nQuotas: %s. An epoch is %d steps.", sources, quotas, data.sampler.steps_per_epoch)
@@ -77,7 +78,7 @@ def used_labels(corpus: Corpus) -> str:
     return labels_digest(clip for _, source in corpus.sources() for clip in source.clips)
 
 
-def _describe(data: SoundDataModule, test_labels: str) -> dict[str, Any]:
+def _describe(data: SoundDataModule, test_labels: str, learnt_before: set[str]) -> dict[str, Any]:
     return {
         "sources": [
             {
@@ -92,7 +93,7 @@ def _describe(data: SoundDataModule, test_labels: str) -> dict[str, Any]:
         ],
         "labels_sha256": used_labels(data.corpus),
         "test_labels_sha256": test_labels,  # before any cutting, so it does not depend on the audio
-        "training_recordings": sorted(recordings_of(data.training.clips)),
+        "training_recordings": sorted(recordings_of(data.training.clips) | learnt_before),
     }
 
 

@@ -1,0 +1,44 @@
+"""`pretrained=RUN`: starting from another run's model."""
+
+import logging
+from pathlib import Path
+
+from mtl_sed.data.corpus import Corpus, recordings_of
+from mtl_sed.detector import Detector
+from mtl_sed.errors import UserError, some
+from mtl_sed.nn.network import Network
+from mtl_sed.nn.transfer import transfer
+from mtl_sed.workflows.config import RunConfig
+from mtl_sed.workflows.identity import identity
+from mtl_sed.workflows.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+FREE_TO_CHANGE = {"conv_dropout", "head_dropout", "norm_momentum"}
+
+
+def earlier_run(config: RunConfig) -> RunFolder | None:
+    path = Path(config.pretrained or "").expanduser()
+    return RunFolder(path) if config.pretrained and path.is_dir() else None
+
+
+def learnt_recordings(run: RunFolder | None) -> set[str]:
+    """A `model/` folder alone has no record of them."""
+    return set(run.read_record()["data"]["training_recordings"]) if run and run.record.exists() else set()
+
+
+def start_from(run: RunFolder, network: Network, corpus: Corpus) -> None:
+    trained = Detector.load(run.path).network
+    theirs, ours = (
+        identity(net.settings.model_dump(mode="json", exclude=FREE_TO_CHANGE)) for net in (trained, network)
+    )
+    if differing := [f"model.{key}={value}".replace(" ", "") for key, value in theirs.items() if ours[key] != value]:
+        raise UserError(f"pretrained={run.path} needs the model= that it was trained with, which has {some(differing)}")
+    unseen = recordings_of(clip for split, source in corpus.sources() if split != "training" for clip in source.clips)
+    if seen := sorted(unseen & learnt_recordings(run)):
+        raise UserError(
+            f"pretrained={run.path} was trained on recordings that this run validates or tests on: {some(seen)}. "
+            f"If these only share their names, give pretrained={run.model}"
+        )
+    new = transfer(trained, network)
+    log.info("Starting from %s. New classes: %s.", run.path, some(new) or "none")

@@ -1,0 +1,39 @@
+"""The wheel, installed away from the checkout. It shares this environment's dependencies, and nothing else."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+
+from tests.factories import PROJECT, write_noise
+from tests.processes import TINY
+
+
+def test_the_wheel_trains_sweeps_and_detects(tmp_path):
+    def run(*command):
+        variables = os.environ | {"PYTHONPATH": str(PROJECT / "tests/without_scorers")}
+        done = subprocess.run([*map(str, command)], cwd=tmp_path, env=variables, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    left_out = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__", "runs", "sweeps")
+    source = shutil.copytree(PROJECT, tmp_path / "source", ignore=left_out)
+    sources = {path.relative_to(source) for path in source.glob("mtl_sed/**/*.py")}
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-index", "--no-build-isolation", source)
+    shutil.rmtree(source)
+    run(sys.executable, "-m", "venv", "--without-pip", "env")
+    (site,) = tmp_path.glob("env/lib/*/site-packages")
+    run(sys.executable, "-m", "pip", "--python", "env/bin/python", "install", "--no-deps", *tmp_path.glob("*.whl"))
+    assert all((site / path).exists() for path in sources)
+    (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))  # whose own .pth files are not read
+
+    (tmp_path / "mine/experiment").mkdir(parents=True)
+    (tmp_path / "mine/experiment/mine.yaml").write_text(
+        "# @package _global_\ndefaults: [demo, _self_]\ntasks: [events, acc]"
+    )
+    arguments = ["--config-dir", "mine", "experiment=mine", *TINY, "trainer.max_steps=1", "sweep_dir=sweep"]
+    assert "single-task baseline" in run("env/bin/mtl-sed", "train", "-m", *arguments, "alpha=0.5,1")
+    assert "take.wav" in run(
+        "env/bin/mtl-sed", "detect", "sweep/mine_alpha0.5_seed1", write_noise(tmp_path / "take.wav")
+    )
