@@ -1,15 +1,34 @@
-"""DCASE's tables of events, tags, files and durations, each keyed by its `filename` column."""
+"""Tables of events, tags, files and durations, each keyed by the name of its audio."""
 
+import logging
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
 
 from mtl_sed.errors import some
+from mtl_sed.label_formats import EVENT_COLUMNS, event_tables, label_files
 from mtl_sed.labels import Event, merge_overlaps
 from mtl_sed.tables import Table, fold, read_table, write_table
 
-EVENT_COLUMNS = ("filename", "onset", "offset", "event_label")
+log = logging.getLogger(__name__)
+Value = TypeVar("Value")
+
 BLANKS = {"", "nan", "na", "n/a"}  # how pandas and R write an empty field
+ROUNDING_SECONDS = 0.01
+
+
+class Row(NamedTuple, Generic[Value]):
+    """What one line of a table says about an audio file."""
+
+    path: Path
+    line: int
+    filename: str
+    value: Value
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}, line {self.line}"
 
 
 class Vocabulary:
@@ -21,9 +40,12 @@ class Vocabulary:
         self._first_places: dict[str, str] = {}
         self._seen: dict[str, str] = {}
 
+    def __len__(self) -> int:
+        return len(self._classes)
+
     def resolve(self, table: Table, line: int, label: str) -> str:
         if label not in self._seen:
-            self._seen[label] = self._look_up(table, line, label)
+            self._seen[label] = self._look_up(table, line, label.replace("\N{NO-BREAK SPACE}", " "))
         return self._seen[label]
 
     def _look_up(self, table: Table, line: int, label: str) -> str:
@@ -31,6 +53,8 @@ class Vocabulary:
         if not label:
             raise table.error(line, "the label is empty")
         if self._is_open:
+            if "\0" in label or "\n" in label:
+                raise table.error(line, f"the label {label!r} holds a line break or a NUL")
             first_place = self._first_places.setdefault(key, f"on line {line} of {table.path.name}")
             if (other := self._classes.setdefault(key, label)) != label:
                 raise table.error(line, f"{label!r} is spelt {other!r} {first_place}; use one spelling")
@@ -52,25 +76,70 @@ def parse_event(table: Table, line: int, cells: list[str], vocabulary: Vocabular
     return Event(vocabulary.resolve(table, line, label), onset, offset)
 
 
-def read_events(path: Path, classes: Iterable[str] | None = None) -> dict[str, tuple[Event, ...]]:
-    table, vocabulary = read_table(path, EVENT_COLUMNS), Vocabulary(classes)
+def event_rows(path: Path, vocabulary: Vocabulary) -> list[Row[Event | None]]:
+    """From a file in any of the formats, or a folder of them."""
+    rows = [
+        Row(table.path, line, _filled(table, line, filename), parse_event(table, line, cells, vocabulary))
+        for table in event_tables(path)
+        for line, (filename, *cells) in table.cells(*EVENT_COLUMNS)
+    ]
+    if instants := [row.place for row in rows if row.value and row.value.onset == row.value.offset]:
+        log.warning("Left out, since they end where they start: %s", some(instants, separator="; "))
+    return rows
+
+
+def events_by_file(rows: Iterable[Row[Event | None]]) -> dict[str, tuple[Event, ...]]:
     events: dict[str, list[Event]] = {}
-    for line, (filename, *cells) in table.cells(*EVENT_COLUMNS):
-        in_file = events.setdefault(_filled(table, line, filename), [])
-        if event := parse_event(table, line, cells, vocabulary):
-            in_file.append(event)
+    for row in rows:
+        events.setdefault(row.filename, []).extend(filter(None, [row.value]))
     return {filename: merge_overlaps(in_file) for filename, in_file in events.items()}
 
 
-def read_tags(path: Path, classes: Iterable[str] | None = None) -> dict[str, frozenset[str]]:
-    columns = ("filename", "event_labels")
-    table, vocabulary = read_table(path, columns), Vocabulary(classes)
-    tags: dict[str, frozenset[str]] = {}
-    for line, (filename, cell) in table.cells(*columns):
+def read_events(path: Path, classes: Iterable[str] | None = None) -> dict[str, tuple[Event, ...]]:
+    return events_by_file(event_rows(path, Vocabulary(classes)))
+
+
+def past_the_end(rows: Iterable[Row[Event | None]], seconds_of: Callable[[str], float], slack: float = 0) -> str:
+    """The rows, if any, whose event starts after its audio has ended, or ends more than `slack` seconds after it."""
+    late = (
+        f"{row.place}: {event.label} lasts until {event.offset:g} s, and {row.filename} until {seconds:g} s"
+        for row in rows
+        if (event := row.value)
+        and (event.onset >= (seconds := seconds_of(row.filename)) or event.offset > seconds + slack + ROUNDING_SECONDS)
+    )
+    return some(late, 10, "\n  ")
+
+
+def tag_rows(path: Path, vocabulary: Vocabulary) -> Iterator[Row[frozenset[str]]]:
+    for table, line, filename, cell in _column(path, "event_labels"):
         labels = [label.strip() for label in re.split("[,;]", cell)]
         found = frozenset(vocabulary.resolve(table, line, label) for label in labels if label.lower() not in BLANKS)
-        tags[_filled(table, line, filename)] = tags.get(filename, frozenset()) | found
+        yield Row(table.path, line, filename, found)
+
+
+def tags_by_file(rows: Iterable[Row[frozenset[str]]]) -> dict[str, frozenset[str]]:
+    tags: dict[str, frozenset[str]] = {}
+    for row in rows:
+        tags[row.filename] = tags.get(row.filename, frozenset()) | row.value
     return tags
+
+
+def read_tags(path: Path, classes: Iterable[str] | None = None) -> dict[str, frozenset[str]]:
+    return tags_by_file(tag_rows(path, Vocabulary(classes)))
+
+
+def value_rows(path: Path, column: str, vocabulary: Vocabulary) -> Iterator[Row[str]]:
+    """The first row of each file, for a column that gives a file one value. An empty cell says nothing."""
+    values: dict[str, str] = {}
+    for table, line, filename, cell in _column(path, column):
+        if cell.lower() in BLANKS:
+            continue
+        value = vocabulary.resolve(table, line, cell)
+        if filename not in values:
+            values[filename] = value
+            yield Row(table.path, line, filename, value)
+        elif values[filename] != value:
+            raise table.error(line, f"{filename} has the {column} {values[filename]} on an earlier line")
 
 
 def read_filenames(path: Path) -> list[str]:
@@ -100,6 +169,13 @@ def write_events(path: Path, events: Mapping[str, Iterable[Event]]) -> None:
 
 def write_durations(path: Path, durations: Mapping[str, float]) -> None:
     write_table(path, ("filename", "duration"), durations.items())
+
+
+def _column(path: Path, column: str) -> Iterator[tuple[Table, int, str, str]]:
+    for file in label_files(path):
+        table = read_table(file, ("filename", column))
+        for line, (filename, cell) in table.cells("filename", column):
+            yield table, line, _filled(table, line, filename), cell
 
 
 def _filled(table: Table, line: int, filename: str) -> str:

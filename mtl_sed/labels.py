@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
-AUDIO_SUFFIXES = {"wav", "flac", "ogg", "opus", "mp3"}
+AUDIO_SUFFIXES = {"wav", "flac", "ogg", "opus", "mp3", "aif", "aiff"}
 
 LabelKind = Literal["strong", "weak", "unlabelled"]
 LABEL_KINDS: tuple[LabelKind, ...] = get_args(LabelKind)

@@ -7,6 +7,8 @@ from mtl_sed.annotations import write_durations, write_events
 from mtl_sed.labels import Event
 from mtl_sed.scoring.frame_scores import FrameScores
 from mtl_sed.scoring.score_files import write_score_files
+from mtl_sed.workflows.command import as_command
+from mtl_sed.workflows.score import score_detections
 from tests.factories import DESED_DATA, needs_desed_tables
 
 VALIDATION = DESED_DATA / "metadata/validation/validation.tsv"
@@ -152,3 +154,22 @@ def test_an_index_column_is_no_class(score, table, tmp_path):
     expected = score(table("truth.tsv", TRUTH), "--scores", file.parent)
     file.write_text("".join(f"{n or 'index'}\t{line}\n" for n, line in enumerate(file.read_text().splitlines())))
     assert score(tmp_path / "truth.tsv", "--scores", file.parent) == expected
+
+
+def test_folders_of_label_tracks_score_as_the_tables_do(score, table, tmp_path):
+    found = TRUTH | {"b.wav": [Event("dog", 0, 2)]}
+    for folder, events in (("truth", TRUTH), ("found", found)):
+        (tmp_path / folder).mkdir()
+        for name, in_file in events.items():
+            track = "".join(f"{onset}\t{offset}\t{label}\n" for label, onset, offset in in_file)
+            (tmp_path / folder / name).with_suffix(".txt").write_text(track)
+    metrics = score(tmp_path / "truth", "--detections", tmp_path / "found")
+    assert metrics == score(table("truth.tsv", TRUTH), "--detections", table("found.tsv", found))
+    assert_includes(metrics, collar_f1_micro=2 / 3, clips_scored=3)
+
+
+def test_events_that_outlast_their_clip_are_named(table, tmp_path, capsys):
+    truth = table("truth.tsv", TRUTH | {"b.wav": [Event("cat", 100, 121)]})
+    with as_command():
+        score_detections(truth, tmp_path / "durations.tsv", truth, [])
+    assert "truth.tsv, line 4: cat lasts until 121 s, and b.wav until 120 s" in capsys.readouterr().err

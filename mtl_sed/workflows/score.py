@@ -1,6 +1,7 @@
 """`mtl-sed score`: any system's detections or frame scores against a reference."""
 
 import logging
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,31 +9,36 @@ from typing import TypeVar
 
 import numpy as np
 
-from mtl_sed.annotations import read_durations, read_events
+from mtl_sed.annotations import Row, Vocabulary, event_rows, events_by_file, past_the_end, read_durations, read_events
 from mtl_sed.errors import UserError, some
+from mtl_sed.label_formats import format_of, label_files
 from mtl_sed.labels import Event, clip_name
 from mtl_sed.scoring.psds import THRESHOLDS
 from mtl_sed.scoring.reference import Reference
 from mtl_sed.scoring.score_files import read_score_files, tables_in
 from mtl_sed.scoring.scorecard import Scorecard
-from mtl_sed.tables import fold
+from mtl_sed.tables import fold, read_lines
 
 log = logging.getLogger(__name__)
 Value = TypeVar("Value")
 
 
 def score_detections(reference_path: Path, durations_path: Path | None, path: Path, extra: Sequence[str]) -> Scorecard:
-    """A file is one operating point, and gives the F1 scores. A folder is one for each threshold, and gives PSDS."""
-    listed = _by_clip(read_events(reference_path), reference_path)
-    durations = _durations(reference_path, durations_path, listed) if path.is_dir() else {}
+    """One operating point gives the F1 scores. A folder of DCASE tables is one for each threshold, and gives PSDS."""
+    rows = event_rows(reference_path, Vocabulary())
+    listed = _by_clip(events_by_file(rows), reference_path)
+    first = label_files(path)[0]
+    by_threshold = path.is_dir() and format_of(first, read_lines(first)) == "dcase"
+    durations = _durations(reference_path, durations_path, listed) if by_threshold else {}
     if durations is None:
         raise UserError("PSDS counts false positives an hour, so it needs --durations")
     card = _scorecard(listed, listed, durations)
+    _mention_late(rows, _by_clip(read_durations(durations_path), durations_path) if durations_path else durations)
     points = []
-    for file in tables_in(path) if path.is_dir() else [path]:
+    for file in tables_in(path) if by_threshold else [path]:
         points.append(_by_clip(read_events(file, [*extra, *card.reference.classes]), file))
         _require_listed(points[-1], listed, file)
-    if path.is_dir():
+    if by_threshold:
         if len(points) != len(THRESHOLDS):
             log.warning(
                 "This PSDS is from %d operating points, and published ones from %d.", len(points), len(THRESHOLDS)
@@ -45,7 +51,8 @@ def score_detections(reference_path: Path, durations_path: Path | None, path: Pa
 
 
 def score_frames(reference_path: Path, durations_path: Path | None, folder: Path, threshold: float) -> Scorecard:
-    listed, scores = _by_clip(read_events(reference_path), reference_path), read_score_files(folder)
+    rows = event_rows(reference_path, Vocabulary())
+    listed, scores = _by_clip(events_by_file(rows), reference_path), read_score_files(folder)
     _require_listed(scores.clips, listed, folder)
     if unscored := sorted(set(listed) - set(scores.clips)):
         log.warning("Left out of the reference, since they have no score file: %s", some(unscored))
@@ -57,6 +64,7 @@ def score_frames(reference_path: Path, durations_path: Path | None, folder: Path
     elif not 0.5 < ends.sum() / (total := sum(durations[clip] for clip in scores.clips)) < 2:
         raise UserError(f"the frames in {folder} span {ends.sum():g} and the durations {total:g}; give both in seconds")
     card = _scorecard(listed, scores.clips, durations)
+    _mention_late(rows, durations)
 
     spellings = {fold(label): label for label in card.reference.classes}
     # A column that is neither a class of the reference nor a probability, such as an index, is no class at all.
@@ -93,6 +101,12 @@ def _scorecard(
     return Scorecard(reference)
 
 
+def _mention_late(rows: Iterable[Row[Event | None]], durations: Mapping[str, float]) -> None:
+    """They stay as they are: published scores count the few that DESED has."""
+    if late := past_the_end(rows, lambda filename: durations.get(clip_name(filename), math.inf)):
+        log.warning("Some events of the reference outlast their clip:\n  %s", late)
+
+
 def _by_clip(by_filename: Mapping[str, Value], path: Path) -> dict[str, Value]:
     by_clip = {}
     for filename, value in by_filename.items():
@@ -113,7 +127,7 @@ def _require_listed(clips: Iterable[str], listed: Mapping[str, object], path: Pa
 def _durations(reference_path: Path, path: Path | None, clips: Iterable[str]) -> dict[str, float] | None:
     """From the table given, or the one that DESED keeps beside the reference."""
     if path is None:
-        beside = (reference_path.with_name(name) for name in (f"{reference_path.stem}_durations.tsv", "durations.tsv"))
+        beside = (reference_path.parent / name for name in (f"{reference_path.stem}_durations.tsv", "durations.tsv"))
         if (path := next(filter(Path.is_file, beside), None)) is None:
             return None
         log.info("Durations: %s", path)
