@@ -43,7 +43,7 @@ class Source:
         chosen: set[str] = set()
         for recordings in by_scene.values():
             count = min(max(1, round(share * len(recordings))), len(recordings) - 1)
-            chosen.update(sorted(recordings, key=lambda name: hashlib.sha256(name.encode()).digest())[:count])
+            chosen.update(sorted(recordings, key=lot)[:count])
         return Source.of(f"{self.name}, held out", self.kind, [c for c in self.listed if c.recording in chosen])
 
     def cut(self, clip_seconds: float) -> "Source":
@@ -57,20 +57,35 @@ class Source:
     def why_unusable(self) -> str:
         if not self.listed:
             return f"{self.name} has no table, or an empty one"
-        return f"{self.name} lists {len(self.listed)} clips, of which {self.missing} have no audio, such as " + str(
-            next((clip.audio for clip in self.listed if not clip.audio.is_file()), "none")
-        )
+        counts = [f"{self.name} lists {len(self.listed)} clips"]
+        if absent := next((clip.audio for clip in self.listed if not clip.audio.is_file()), None):
+            counts.append(f"{self.missing} have no audio, such as {absent}")
+        if self.withheld:
+            counts.append(f"{self.withheld} are withheld, since another split has their recording")
+        if self.clips and not any(clip.present for clip in self.clips):
+            counts.append(f"the {len(self.clips)} in use have no events or tags")
+        return "; ".join(counts)
+
+
+def lot(recording: str) -> bytes:
+    """A place in an order that looks random, and is the same everywhere."""
+    return hashlib.sha256(recording.encode()).digest()
 
 
 def cut_file(file: Clip, seconds: float, clip_seconds: float) -> list[Clip]:
     """No audio is dropped, and an event that crosses a cut is split there."""
     count = max(1, math.ceil((seconds - SHORTEST_CLIP) / clip_seconds))
+    nearby = defaultdict(list)
+    for event in file.events or ():
+        first, last = (min(int(time // clip_seconds), count - 1) for time in (event.onset, event.offset))
+        for index in range(first, last + 1):
+            nearby[index].append(event)
     pieces = []
     for index in range(count):
         start, end = index * clip_seconds, seconds if index == count - 1 else (index + 1) * clip_seconds
         spans = (
             (e.label, round(max(e.onset, start) - start, 6), round(min(e.offset, end) - start, 6))
-            for e in file.events or ()
+            for e in nearby[index]
         )
         events = tuple(Event(*span) for span in spans if span[2] > span[1])
         name = f"{clip_name(file.name)}-{index:03}"
@@ -133,4 +148,4 @@ class Corpus:
 class CorpusReader(Settings):
     @abstractmethod
     def read(self, cache_dir: Path) -> Corpus:
-        """List the files with their labels. No audio is opened, and none need be there."""
+        """List the files with their labels. A published corpus opens no audio, and none need be there."""
