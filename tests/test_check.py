@@ -3,7 +3,15 @@ import json
 import pytest
 
 from mtl_sed.data.desed import PARTS
-from tests.factories import DESED_DATA, TUT_DATA, needs_desed_tables, needs_tut_tables, write_desed, write_tut
+from tests.factories import (
+    DESED_DATA,
+    TUT_DATA,
+    needs_desed_tables,
+    needs_tut_tables,
+    write_desed,
+    write_noise,
+    write_tut,
+)
 
 
 @pytest.fixture
@@ -52,3 +60,21 @@ def test_missing_and_unreadable_audio_are_listed(check, command, tmp_path):
 def test_long_files_are_measured_and_counted_in_clips(check, tmp_path):
     test = check("dataset=tut", f"dataset.root={write_tut(tmp_path / 'tut')}")["sources"][-1]
     assert (test["files"], test["clips"], test["hours"]) == (4, 8, pytest.approx(48 / 3600))
+
+
+def test_a_custom_dataset_is_described_with_its_split(check, command, tmp_path):
+    for index, name in enumerate("abc"):
+        write_noise(tmp_path / f"{name}.wav", 25, rate=1000, seed=index)
+    events = "".join(f"{name},8,21,hum\n" for name in "abc")
+    (tmp_path / "events.csv").write_text(f"file,start,end,label\n{events}a,1,2,bang\n")
+    (tmp_path / "split.csv").write_text("file,split\nb,val\nc,test\n")
+    arguments = ["dataset=custom", f"dataset.root={tmp_path}"]
+    arguments += [f"dataset.{key}={tmp_path}/{key}.csv" for key in ("events", "split")]
+    report = check(*arguments)
+    assert [(row["files"], row["clips"], round(row["hours"] * 3600)) for row in report["sources"]] == [(1, 3, 25)] * 3
+    assert [(row["events"], row["mean_seconds"], row["test_events"]) for row in report["classes"]] == [
+        (1, 1, 0),
+        (1, 13, 1),
+    ]
+    assert report["split"]["test"] == {"recordings": ["c"], "classes": {"bang": 0, "hum": 3}, "scenes": {}}
+    assert "Recordings for test (1): c\n  They have no bang" in command("check", *arguments, "plot=null")

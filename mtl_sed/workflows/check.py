@@ -4,6 +4,7 @@ import json
 import logging
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
@@ -14,11 +15,12 @@ from tqdm import tqdm
 from mtl_sed import plots
 from mtl_sed.audio import usable_seconds
 from mtl_sed.data.corpus import Corpus, Source, cut_file, recordings_of
+from mtl_sed.data.custom import Custom
 from mtl_sed.data.readers import DatasetSettings
 from mtl_sed.errors import UserError, some
-from mtl_sed.labels import Clip
+from mtl_sed.labels import Clip, Event
 from mtl_sed.settings import AbsolutePath
-from mtl_sed.workflows.console import format_records
+from mtl_sed.workflows.console import format_records, format_table
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +29,7 @@ class CheckConfig(DatasetSettings):
     clip_seconds: PositiveFloat
     plot: AbsolutePath | None
     as_json: bool
+    post_processing: object = None  # which conf/dataset/custom.yaml sets for training
 
 
 def check(config: CheckConfig) -> None:
@@ -41,18 +44,20 @@ def check(config: CheckConfig) -> None:
             {"split": split, "source": source.name}
             | _describe(source, seconds, config.clip_seconds, corpus.long_files)
             | {"unreadable": sum(file.audio in unreadable for file in source.listed)}
-            | {"usable": sum(file.audio in seconds for file in used.clips)}
+            | {"usable": len({file.audio for file in used.clips if file.audio in seconds})}
             for (split, source), (_, used) in sources
         ],
         "classes": _classes(corpus, training),
         "scenes": dict(Counter(file.scene for file in files.values() if file.scene)),
         "files": len(files),
-        "recordings": len(recordings_of(files.values())),
+        "recordings": len(recordings_of(file for _, source in corpus.sources() for file in source.listed)),
         "test_clips_in_training": sum(file.recording in trained_on for file in corpus.test.listed),
         "validation_clips_in_training": _shared_with_validation(corpus),
         "missing_audio": [str(path) for path in files if path not in seconds and path not in unreadable],
         "unreadable_audio": list(unreadable.values()),
     }
+    if isinstance(config.dataset, Custom):
+        report["split"] = _split(corpus)
     print(json.dumps(report, indent=2) if config.as_json else _format(report))
     if config.plot and (timed := [row for row in report["classes"] if row["events"]]):
         durations = {row["class"]: (row["mean_seconds"], row["median_seconds"]) for row in timed}
@@ -74,9 +79,15 @@ def _measure(corpus: Corpus, clip_seconds: float) -> tuple[dict[Path, float], di
 def _describe(source: Source, measured: dict[Path, float], clip_seconds: float, long_files: bool) -> dict[str, Any]:
     """A file that cannot be measured counts as one clip's length, or if it is long, up to its last event."""
     files = source.listed
-    seconds = [measured.get(file.audio, file.labelled_seconds if long_files else clip_seconds) for file in files]
+    seconds = [
+        file.end - file.start
+        if file.end
+        else measured.get(file.audio, file.labelled_seconds if long_files else clip_seconds)
+        for file in files
+    ]
     clips = sum(len(cut_file(f, s, clip_seconds)) if long_files else 1 for f, s in zip(files, seconds, strict=True))
-    return {"files": len(files), "clips": clips, "hours": sum(seconds) / 3600, "missing": source.missing}
+    count = len({file.audio for file in files})
+    return {"files": count, "clips": clips, "hours": sum(seconds) / 3600, "missing": source.missing}
 
 
 def _shared_with_validation(corpus: Corpus) -> int:
@@ -89,10 +100,10 @@ def _shared_with_validation(corpus: Corpus) -> int:
 
 def _classes(corpus: Corpus, training: list[Clip]) -> list[dict[str, Any]]:
     lengths = defaultdict(list)
-    for event in (event for file in training for event in file.events or ()):
+    for event in _whole_events(training):
         lengths[event.label].append(event.offset - event.onset)
     tagged = Counter(label for file in training for label in file.tags or ())
-    tested = Counter(event.label for file in corpus.test.listed for event in file.events or ())
+    tested = Counter(event.label for event in _whole_events(corpus.test.listed))
     return [
         {
             "class": label,
@@ -107,8 +118,56 @@ def _classes(corpus: Corpus, training: list[Clip]) -> list[dict[str, Any]]:
     ]
 
 
+def _whole_events(clips: Iterable[Clip]) -> list[Event]:
+    """With those that a cut between two clips has split joined again."""
+    events: list[Event] = []
+    unfinished: dict[tuple[Path, float, str], int] = {}
+    for clip in clips:
+        for label, onset, offset in clip.events or ():
+            index = unfinished.pop((clip.audio, round(clip.start + onset, 6), label), len(events))
+            if index == len(events):
+                events.append(Event(label, clip.start + onset, clip.start + offset))
+            else:
+                events[index] = events[index]._replace(offset=clip.start + offset)
+            if clip.end and math.isclose(clip.start + offset, clip.end):
+                unfinished[clip.audio, round(clip.end, 6), label] = index
+    return events
+
+
+def _split(corpus: Corpus) -> dict[str, dict[str, Any]]:
+    """Each side's recordings, and how many of its clips hold each class and each scene."""
+    sides: dict[str, list[Clip]] = {"training": [], "validation": [], "test": []}
+    for side, source in corpus.without_leaks().sources():
+        sides[side] += source.clips
+    return {
+        side: {
+            "recordings": sorted(recordings_of(clips)),
+            "classes": dict.fromkeys(corpus.event_classes, 0)
+            | Counter(c for clip in clips for c in clip.present or ()),
+            "scenes": dict.fromkeys(corpus.scene_classes, 0) | Counter(clip.scene for clip in clips if clip.scene),
+        }
+        for side, clips in sides.items()
+    }
+
+
+def _format_split(split: dict[str, dict[str, Any]]) -> list[str]:
+    rows = {
+        label: [label, *(side[kind][label] for side in split.values())]
+        for kind in ("classes", "scenes")
+        for label in split["test"][kind]
+    }
+    lines = [format_table(["clips with", *split], list(rows.values())), ""]
+    for column, (name, side) in enumerate(split.items(), 1):
+        lines.append(f"Recordings for {name} ({len(side['recordings']):,}): {some(side['recordings'])}")
+        if lacking := [label for label, row in rows.items() if not row[column]]:
+            lines.append(f"  They have no {some(lacking)}")
+    return lines
+
+
 def _format(report: dict[str, Any]) -> str:
     lines = [format_records(report["sources"]), "", format_records(report["classes"]), ""]
+    if "split" in report:
+        lines += _format_split(report["split"])
     if report["scenes"]:
         lines.append("Files of each scene: " + ", ".join(f"{scene} {n}" for scene, n in report["scenes"].items()))
     lines.append(f"{report['files']:,} files from {report['recordings']:,} recordings.")

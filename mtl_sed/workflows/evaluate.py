@@ -1,11 +1,14 @@
 """`mtl-sed evaluate`: score a run again, from its saved frame scores or on a dataset's audio."""
 
 import logging
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from mtl_sed.data.corpus import Source
+from mtl_sed.data.custom import Custom
 from mtl_sed.data.module import require_scorable
 from mtl_sed.data.readers import DatasetSettings
 from mtl_sed.detector import Detector
@@ -20,6 +23,9 @@ from mtl_sed.workflows.run_folder import RunFolder, ScoredSplit
 
 log = logging.getLogger(__name__)
 
+LABEL_TABLES = ("events", "tags", "scenes")
+CUSTOM_PATHS = (*LABEL_TABLES, "unlabelled", "split", "recordings")
+
 
 class EvaluationConfig(Settings):
     run: AbsolutePath
@@ -31,7 +37,7 @@ class EvaluationConfig(Settings):
 
 def evaluate(config: EvaluationConfig) -> dict[str, float]:
     run = RunFolder(config.run)
-    record = run.read_record()
+    run.read_record()  # refuses a folder that is no run
     for folder in filter(None, (config.out, config.export_scores)):
         require_unused(folder)
     changes = {key: value for key, value in config.dataset.items() if value is not None}
@@ -40,11 +46,14 @@ def evaluate(config: EvaluationConfig) -> dict[str, float]:
     clips = None
     if from_audio:
         dataset = DatasetSettings.parse(
-            {"dataset": run.read_config()["dataset"] | changes, "cache_dir": config.cache_dir}
+            {"dataset": _changed(run.read_config()["dataset"], changes), "cache_dir": config.cache_dir}
         )
-        source = _test_source(dataset, detector, set(record["data"]["training_recordings"]))
+        source = _test_source(dataset, detector, run)
         clips = clips_for(detector.network, [source], config.cache_dir)
         predictions, reference = predict(detector, clips), reference_of(clips)
+        if not reference.scenes:
+            tasks = {task: classes for task, classes in predictions.classes.items() if task != "scene"}
+            predictions = replace(predictions, classes=tasks)
         if config.out:
             ScoredSplit(config.out / "test").save(predictions, reference)
     else:
@@ -59,8 +68,26 @@ def evaluate(config: EvaluationConfig) -> dict[str, float]:
     return results.metrics
 
 
-def _test_source(config: DatasetSettings, detector: Detector, trained_on: set[str]) -> Source:
-    corpus = config.read()
+def _changed(stored: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """A custom dataset's tables move with its root if they were inside it. New labels inherit nothing about the old."""
+    if stored["name"] != "custom":
+        return stored | changes
+    if changes.keys() & LABEL_TABLES:
+        return stored | dict.fromkeys(CUSTOM_PATHS) | {"unlisted": "unknown", "tags_hold_throughout": False} | changes
+    paths = {key: Path(stored[key]) for key in CUSTOM_PATHS if stored[key]}
+    old, new = stored["root"], str(changes.get("root", stored["root"]))
+    return stored | {key: new / p.relative_to(old) for key, p in paths.items() if p.is_relative_to(old)} | changes
+
+
+def _test_source(config: DatasetSettings, detector: Detector, run: RunFolder) -> Source:
+    trained_on = set(run.read_record()["data"]["training_recordings"])
+    if isinstance(dataset := config.dataset, Custom):
+        main_task = detector.network.main_task
+        if not {"events": dataset.events, "scene": dataset.scenes}.get(main_task, True):
+            raise UserError(f"this model's task is {main_task}, and these labels cannot score it")
+        corpus = dataset.read_for_scoring(trained_on.union(run.validation.load()[1].recordings.values()))
+    else:
+        corpus = config.read()
     for task, classes in detector.network.classes.items():
         labels = corpus.scene_classes if task == "scene" else corpus.event_classes
         if unknown := [label for label in labels if label not in classes]:
