@@ -16,9 +16,9 @@ import torch
 import torchaudio
 from omegaconf import OmegaConf
 
+from benchmarks.measure import DEVICE, PROJECT, Row, run_cli, run_python
 from benchmarks.textbook import Textbook
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 RATE = 16000
 CLIP_SAMPLES = 10 * RATE
 CLASSES = tuple(f"class_{index}" for index in range(10))
@@ -26,41 +26,34 @@ CASES = {"one file of an hour": (1, 360), "1,000 files of 10 s": (1000, 1)}  # f
 BATCH_SIZES = (1, 4, 12) if DEVICE == "cpu" else (12, 48, 96)
 
 
-def detection(scratch: Path) -> Iterator[tuple[str, str, str, str]]:
+def detection(scratch: Path) -> Iterator[Row]:
     """A command's time is its whole process's. Python's starts once the model is loaded."""
-    from benchmarks.run import run_python  # which imports this module
-
-    def measure(*arguments: object) -> tuple[str, float, float]:
-        start = time.perf_counter()
-        output, memory = run_python(*arguments)
-        return output.strip().rpartition("\n")[2], time.perf_counter() - start, memory
+    from benchmarks.floor import forward_seconds  # here, so that the baseline's process does not pay for them
+    from mtl_sed import Detector
 
     model = _save_model(scratch / "model")
-    batch_size, _, _ = measure("-m", __spec__.name, "batch_size")
+    batch_size = run_python("-m", __spec__.name, "batch_size").last_line
+    floor = 360 * forward_seconds(Detector.load(model).network)
     for case, (files, clips) in CASES.items():
         folder, hours = _write_audio(scratch / f"{files}_files", files, clips), files * clips / 360
-        their_python, their_command, their_memory = measure("-m", __spec__.name, "textbook", folder, batch_size)
-        our_python, _, python_memory = measure("-m", __spec__.name, "ours", folder, model)
-        _, our_command, command_memory = measure(
-            "-c", "from mtl_sed.cli import main; main()", "detect", model, folder, "--out", f"{folder}.tsv"
-        )
-        for way, ours, theirs in (
-            ("command", our_command, their_command),
-            ("Python", float(our_python), float(their_python)),
+        theirs = run_python("-m", __spec__.name, "textbook", folder, batch_size)
+        in_python = run_python("-m", __spec__.name, "ours", folder, model)
+        command = run_cli("detect", model, folder, "--out", f"{folder}.tsv")
+        for way, ours, seconds in (
+            ("command", command, (command.seconds, theirs.seconds)),
+            ("Python", in_python, (float(in_python.last_line), float(theirs.last_line))),
         ):
-            times = (f"{seconds / hours:.1f} s an hour" for seconds in (ours, theirs))
-            yield f"detect {case}, {way}", *times, f"{theirs / ours:.1f}"
-        memory = max(python_memory, command_memory)
-        yield f"peak host memory, {case}", f"{memory:.2f} GB", f"{their_memory:.2f} GB", f"{their_memory / memory:.1f}"
+            memory = ours.gigabytes, theirs.gigabytes
+            yield Row(f"detect {case}, {way}", "s an hour", *(total / hours for total in seconds), floor, memory)
 
 
 def _save_model(folder: Path) -> Path:
-    from mtl_sed import Detector  # here, so that the baseline's process does not pay for it
+    from mtl_sed import Detector
     from mtl_sed.nn.network import Network, NetworkSettings
     from mtl_sed.scoring.postprocessing import PostProcessing
 
     torch.manual_seed(0)
-    config = OmegaConf.load(Path(__file__).parents[1] / "conf/model/fdy_crnn.yaml")
+    config = OmegaConf.load(PROJECT / "conf/model/fdy_crnn.yaml")
     network = Network(NetworkSettings.parse(OmegaConf.to_container(config, resolve=True)), {"events": CLASSES})
     post_processing = PostProcessing(median_frames=dict.fromkeys(CLASSES, 7), silence_absent=True, threshold=0.5)
     Detector(network, post_processing).save(folder)

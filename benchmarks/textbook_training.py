@@ -1,48 +1,90 @@
-"""Time the textbook training step, and print each step's seconds as JSON.
+"""Time an experiment's textbook training step, and print each step's seconds as JSON.
 
-A step is the mel transform, both networks, the loss, Adam and the teacher's update, in float32. The audio is already
-on the device and is not augmented, which favours this baseline.
+A step is the networks, the loss, Adam and the teacher's update, in float32. For `fdy_mtl` it has the mel transform too.
+The input is already on the device and is not augmented, which favours this baseline.
 """
 
 import copy
 import json
 import sys
 import time
+from collections.abc import Callable
 
 import torch
 import torchaudio
+from torch import Tensor, nn
+from torch.nn import functional
 
+from benchmarks.measure import DEVICE
 from benchmarks.textbook import Textbook, task_loss
+from benchmarks.textbook_others import EventsAndScenes, Tagger
 
 CLASSES = {"events": 6, "acc": 3}  # as in the built-in corpus
 WEIGHTS = {"events": 0.8, "acc": 0.2}
+Setup = tuple[nn.Module, nn.Module | None, Callable[[], Tensor]]  # student, teacher, loss
 
 
-def step_seconds(batch: int, steps: int) -> list[float]:
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    student = Textbook(CLASSES).to(device)
+def fdy_mtl(batch: int) -> Setup:
+    student = Textbook(CLASSES)
     teacher = copy.deepcopy(student).requires_grad_(False)
-    optimizer = torch.optim.Adam(student.parameters(), 1e-3)
     mel = torchaudio.transforms.MelSpectrogram(16000, 2048, hop_length=256, window_fn=torch.hamming_window, power=1)
-    mel = mel.to(device)
-    audio = 0.1 * torch.randn(batch, 160_000, device=device)
-    strong = {task: torch.rand(batch // 4, 156, count, device=device).round() for task, count in CLASSES.items()}
-    seconds = []
-    for _ in range(steps):
-        start = time.perf_counter()
-        levels = (20 * mel(audio).log10()).clamp(-50, 80)
-        features = (levels - 20) / 10
-        with torch.no_grad():
-            taught = teacher(features)
-        outputs = student(features)
-        loss = sum(
+    audio = 0.1 * torch.randn(batch, 160_000)
+    strong = {task: torch.rand(batch // 4, 156, count).round() for task, count in CLASSES.items()}
+
+    def loss() -> Tensor:
+        features = ((20 * mel(audio).log10()).clamp(-50, 80) - 20) / 10
+        taught, outputs = teacher(features), student(features)
+        return sum(
             weight * task_loss(outputs[task], taught[task], strong[task], strong[task][:, 0], 2)
             for task, weight in WEIGHTS.items()
         )
+
+    return student, teacher, loss
+
+
+def tagger(batch: int) -> Setup:
+    student, labelled = Tagger(CLASSES["events"]), batch // 2
+    teacher = copy.deepcopy(student).requires_grad_(False)
+    features, tags = torch.randn(batch, 64, 1001), torch.rand(labelled, CLASSES["events"]).round()
+
+    def mixed(values: Tensor) -> Tensor:
+        return values[labelled:].lerp(values[labelled:].roll(1, 0), 0.5)
+
+    def loss() -> Tensor:
+        taught, outputs = teacher(features), student(features)
+        consistency = functional.mse_loss(outputs, taught) + functional.mse_loss(
+            student(mixed(features)), mixed(taught)
+        )
+        return functional.binary_cross_entropy(outputs[:labelled], tags) + 2 * consistency
+
+    return student, teacher, loss
+
+
+def tut_mtl(batch: int) -> Setup:
+    student, features = EventsAndScenes(CLASSES["events"], 3), torch.randn(batch, 64, 501)
+    events, scenes = torch.rand(batch, 501, CLASSES["events"]).round(), torch.randint(3, [batch])
+
+    def loss() -> Tensor:
+        frames, scene = student(features)
+        return functional.binary_cross_entropy_with_logits(frames, events) + 0.01 * functional.cross_entropy(
+            scene, scenes
+        )
+
+    return student, None, loss
+
+
+def step_seconds(experiment: str, batch: int, steps: int) -> list[float]:
+    with torch.device(DEVICE):
+        student, teacher, loss_of_batch = {f.__name__: f for f in (fdy_mtl, tagger, tut_mtl)}[experiment](batch)
+    optimizer = torch.optim.Adam(student.parameters(), 1e-3)
+    seconds = []
+    for _ in range(steps):
+        start = time.perf_counter()
+        loss = loss_of_batch()
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-        for average, parameter in zip(teacher.parameters(), student.parameters(), strict=True):
+        for average, parameter in zip(teacher.parameters(), student.parameters(), strict=True) if teacher else ():
             average.mul_(0.999).add_(parameter.detach(), alpha=0.001)
         loss.item()  # waits for a GPU
         seconds.append(time.perf_counter() - start)
@@ -50,4 +92,4 @@ def step_seconds(batch: int, steps: int) -> list[float]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(step_seconds(int(sys.argv[1]), int(sys.argv[2]))))
+    print(json.dumps(step_seconds(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))))

@@ -52,7 +52,7 @@ def _parser() -> argparse.ArgumentParser:
 
     score = commands.add_parser("score", help="score any system's detections or frame scores")
     score.set_defaults(action=_score)
-    score.add_argument("--reference", type=Path, required=True, help="table of filename, onset, offset, event_label")
+    score.add_argument("--reference", type=Path, required=True, help="a table or label track, or a folder of them")
     score.add_argument("--durations", type=Path, help="table of filename, duration; PSDS needs it")
     output = score.add_mutually_exclusive_group(required=True)
     output.add_argument("--detections", type=Path, help="a table of events, or a folder with one for each threshold")

@@ -101,6 +101,11 @@ class MelMagnitudes(torch.nn.Module):
         return (squares[..., 0] + squares[..., 1]).mT
 
 
+def as_stored(magnitudes: Tensor) -> Tensor:
+    """In the cache's half precision, which is what a network is trained and tested on."""
+    return magnitudes.clamp(max=torch.finfo(torch.float16).max).half()
+
+
 def decibels(magnitudes: Tensor, db_range: tuple[float, float]) -> Tensor:
     lowest, highest = (10 ** (db / 20) for db in db_range)
     return 20 * magnitudes.float().clamp(lowest, highest).log10()

@@ -16,6 +16,7 @@ from mtl_sed.labels import Event
 from mtl_sed.scoring.psds import MAX_FALSE_POSITIVES, Curve, overall_curve
 
 LITERAL_TEXT = matplotlib.rc_context({"text.parse_math": False})  # a $ in a label is not mathematics
+LONGEST_LEGEND = 18
 EVENT_COLOURS = {"reference": "#444444", "detected": "#e6550d"}
 TALLEST_LANES = 60  # inches
 
@@ -32,7 +33,7 @@ def psd_roc(curves: Mapping[str, Mapping[str, Curve]]) -> Figure:
     for axes, (name, by_class) in zip(figure.subplots(1, len(curves), sharey=True), curves.items(), strict=True):
         overall = overall_curve(by_class.values())
         for label, curve in by_class.items():
-            _staircase(axes, curve, label=label, linewidth=1, alpha=0.7)
+            _staircase(axes, curve, label=label if len(by_class) <= LONGEST_LEGEND else None, linewidth=1, alpha=0.7)
         _staircase(axes, overall, label="mean less deviation", color="black", linewidth=2.5)
         axes.set(title=f"{name}_exact = {overall.area:.3f}", xlabel="Effective false positives an hour")
         axes.set(xlim=(0, MAX_FALSE_POSITIVES), ylim=(0, 1.02))
@@ -93,7 +94,7 @@ def confusion_matrix(confusion: Mapping[str, Mapping[str, int]]) -> Figure:
 def class_durations(seconds: Mapping[str, tuple[float, float]]) -> Figure:
     """Each class's mean and median event length, shortest first: Khandelwal and Das's Figure 1."""
     labels = sorted(seconds, key=lambda label: seconds[label])
-    figure = Figure(figsize=(3 + 0.45 * len(labels), 4.5), layout="constrained")
+    figure = Figure(figsize=(min(3 + 0.45 * len(labels), 50), 4.5), layout="constrained")
     axes = figure.subplots()
     for index, name in enumerate(("mean", "median")):
         axes.bar(np.arange(len(labels)) + 0.4 * index - 0.2, [seconds[c][index] for c in labels], 0.4, label=name)

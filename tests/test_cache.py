@@ -34,8 +34,8 @@ def clips(tmp_path):
 @pytest.fixture
 def decoded(monkeypatch):
     """The files that get decoded."""
-    paths, read_mono = [], cache.read_mono
-    monkeypatch.setattr(cache, "read_mono", lambda path, *rest: paths.append(path) or read_mono(path, *rest))
+    paths, read_spans = [], cache.read_spans
+    monkeypatch.setattr(cache, "read_spans", lambda path, *rest: paths.append(path) or read_spans(path, *rest))
     return paths
 
 
@@ -83,8 +83,8 @@ def test_a_build_that_is_killed_leaves_nothing_that_is_trusted_or_kept(clips, fe
     script = """
 import pickle, signal, sys
 from mtl_sed.data import cache
-read_mono = cache.read_mono
-cache.read_mono = lambda path, *rest: signal.raise_signal(9) if path.stem == "3" else read_mono(path, *rest)
+read_spans = cache.read_spans
+cache.read_spans = lambda path, *rest: signal.raise_signal(9) if path.stem == "3" else read_spans(path, *rest)
 cache.cached_mels(*pickle.load(sys.stdin.buffer), "")
 """
     arguments = pickle.dumps((clips, features, tmp_path))

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from mtl_sed import Detector
 from mtl_sed.annotations import read_events, read_tags
-from mtl_sed.audio import read_mono
+from mtl_sed.audio import audio_seconds, read_mono, read_spans
 from mtl_sed.data.corpus import Source
 from mtl_sed.detection.decoding import EventDecoder
 from mtl_sed.detection.overview import MOST_COLUMNS, Overview
@@ -273,6 +273,8 @@ def test_an_mp3_with_a_picture_and_no_length_header_is_read_to_its_end(tmp_path)
     tag = b"ID3\3\0\0\0\x08\0\0" + b"\xff\xfb\x90\0" * 2**15
     path.write_bytes(tag + bytes(99) + frames + b"TAG" + bytes(125))
     assert len(streamed(path)) / RATE == pytest.approx(3, abs=0.06)
+    first, second = read_spans(path, RATE, [(0, 1), (1, None)])  # as training reads it
+    assert [(len(first) + len(second)) / RATE, audio_seconds(path)] == pytest.approx([3, 3], abs=0.06)
 
 
 @pytest.mark.parametrize("suffix", ["wav", "rf64", "flac", "ogg", "mp3"])

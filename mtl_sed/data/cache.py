@@ -1,10 +1,13 @@
 """Mel magnitudes, computed once and memory-mapped by every job that needs them."""
 
 import hashlib
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
+from itertools import chain, groupby
 from pathlib import Path
 
 import numpy as np
@@ -12,15 +15,16 @@ import torch
 from filelock import FileLock
 from tqdm import tqdm
 
-from mtl_sed.audio import read_mono, usable_seconds
+from mtl_sed.audio import audio_seconds, read_spans, usable_seconds
 from mtl_sed.errors import UserError, some
-from mtl_sed.features import FeatureSettings, MelMagnitudes, decibels, frames_covering
+from mtl_sed.features import FeatureSettings, MelMagnitudes, as_stored, decibels, frames_covering
 from mtl_sed.files import fingerprint, replacing
 from mtl_sed.labels import Clip
 
 CACHE_VERSION = 1  # raise it when an entry's content changes
 STORED = np.dtype(np.float16)
-CLIPS_IN_FLIGHT = 256
+CLIPS_A_READING = 64  # of one file
+READINGS_AHEAD = 3  # for each core
 
 
 @dataclass(frozen=True)
@@ -77,17 +81,28 @@ def _build(clips: Sequence[Clip], settings: FeatureSettings, mels_path: Path, su
     seconds = _durations(clips, settings)
     transform = MelMagnitudes(settings)
 
-    def extract(index: int) -> tuple[np.ndarray, np.ndarray]:
-        clip, kept = clips[index], min(seconds[index], settings.clip_seconds)
-        mels = transform(torch.from_numpy(read_mono(clip.audio, settings.sample_rate, clip.start, kept)))
-        levels = decibels(mels[:, : frames_covering(kept, settings.hop_seconds)], settings.db_range)
-        moments = torch.stack([torch.full([settings.bands], levels.shape[1]), levels.sum(1), levels.square().sum(1)])
-        return mels.clamp(max=float(np.finfo(STORED).max)).half().numpy(), moments.numpy()
+    def extract(indices: list[int]) -> list[tuple[np.ndarray, np.ndarray]]:
+        spans = [(clips[index].start, min(seconds[index], settings.clip_seconds)) for index in indices]
+        extracted = []
+        for samples, (_, kept) in zip(
+            read_spans(clips[indices[0]].audio, settings.sample_rate, spans), spans, strict=True
+        ):
+            mels = transform(torch.from_numpy(samples))
+            levels = decibels(mels[:, : frames_covering(kept, settings.hop_seconds)], settings.db_range)
+            count = torch.full([settings.bands], levels.shape[1])
+            extracted.append(
+                (as_stored(mels).numpy(), torch.stack([count, levels.sum(1), levels.square().sum(1)]).numpy())
+            )
+        return extracted
 
+    by_file = (list(indices) for _, indices in groupby(range(len(clips)), lambda index: clips[index].audio))
+    readings = [
+        indices[first:][:CLIPS_A_READING] for indices in by_file for first in range(0, len(indices), CLIPS_A_READING)
+    ]
     moments = np.zeros((3, settings.bands))
     # Written in order, not through a memory map, so that a full disk is an error rather than a bus fault.
     with replacing(mels_path) as draft, draft.open("wb") as file, _one_thread_per_core() as parallel_map:
-        results = parallel_map(extract, len(clips))
+        results = chain.from_iterable(parallel_map(extract, readings))
         for mels, clip_moments in tqdm(results, f"Decoding {title}", len(clips), unit="clip", leave=False):
             file.write(mels.tobytes())
             moments += clip_moments
@@ -97,10 +112,10 @@ def _build(clips: Sequence[Clip], settings: FeatureSettings, mels_path: Path, su
 
 def _durations(clips: Sequence[Clip], settings: FeatureSettings) -> list[float]:
     """Opens every file before any is decoded, so that all the broken ones are named at once."""
-    seconds, problems = [], []
+    seconds, problems, file_seconds = [], [], cache(audio_seconds)
     for clip in clips:
         try:
-            seconds.append(usable_seconds(clip, settings.clip_seconds))
+            seconds.append(usable_seconds(clip, file_seconds(clip.audio), settings.clip_seconds))
         except UserError as error:
             problems.append(str(error))
     if problems:
@@ -110,13 +125,17 @@ def _durations(clips: Sequence[Clip], settings: FeatureSettings) -> list[float]:
 
 @contextmanager
 def _one_thread_per_core() -> Iterator[Callable]:
-    """Yield an ordered map over range(count). Decoding, resampling and the transform all release the GIL."""
+    """Yield an ordered map. Decoding, resampling and the transform all release the GIL."""
     cores = torch.get_num_threads()
     pool = ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,))
 
-    def parallel_map(function: Callable, count: int) -> Iterator:
-        for first in range(0, count, CLIPS_IN_FLIGHT):
-            yield from pool.map(function, range(first, min(first + CLIPS_IN_FLIGHT, count)))
+    def parallel_map(function: Callable, items: Sequence) -> Iterator:
+        ahead: deque[Future] = deque()
+        for item in items:
+            ahead.append(pool.submit(function, item))
+            if len(ahead) > READINGS_AHEAD * cores:
+                yield ahead.popleft().result()
+        yield from (future.result() for future in ahead)
 
     try:
         yield parallel_map

@@ -13,7 +13,7 @@ from mtl_sed.detection.result import Detection
 from mtl_sed.detection.streams import Stream
 from mtl_sed.detection.windows import Window, Windowing
 from mtl_sed.errors import UserError
-from mtl_sed.features import MelMagnitudes
+from mtl_sed.features import MelMagnitudes, as_stored
 from mtl_sed.nn.network import Network
 from mtl_sed.scoring.postprocessing import PostProcessing
 from mtl_sed.scoring.predictions import ClipOutput
@@ -85,6 +85,4 @@ class Pipeline:
             recording.add(window, its_mels, output)
 
     def _mels(self, window: Window) -> Tensor:
-        """In half precision, like those that the network was trained and tested on."""
-        mels = self.front_end(torch.from_numpy(window.samples).to(self.front_end.window.device))
-        return mels.clamp(max=torch.finfo(torch.float16).max).half()
+        return as_stored(self.front_end(torch.from_numpy(window.samples).to(self.front_end.window.device)))

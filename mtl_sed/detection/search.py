@@ -1,14 +1,15 @@
 """Finding the audio in the files and folders that a user names."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from mtl_sed.errors import UserError
+from mtl_sed.folders import files_under
 from mtl_sed.labels import AUDIO_SUFFIXES
 
 # libsndfile cannot read the last three. They are listed so that such a recording is reported, and not passed over.
-SEARCHED_SUFFIXES = AUDIO_SUFFIXES | {"oga", "aif", "aiff", "caf", "rf64", "w64", "m4a", "aac", "wma"}
+SEARCHED_SUFFIXES = AUDIO_SUFFIXES | {"oga", "caf", "rf64", "w64", "m4a", "aac", "wma"}
 
 
 def is_audio(path: Path) -> bool:
@@ -20,25 +21,12 @@ def find_audio(paths: Iterable[str | Path]) -> dict[Path, str]:
     files: dict[Path, Path] = {}
     folders = set()
     for path in map(Path, paths):
-        if not (found := list(_search(path, frozenset())) if path.is_dir() else [path]):
+        if not (found := sorted(files_under(path, SEARCHED_SUFFIXES)) if path.is_dir() else [path]):
             raise UserError(f"there are no audio files in {path}")
         files |= {_absolute(file): file for file in found}
         folders.add(_absolute(path if path.is_dir() else path.parent))
     root = os.path.commonpath(folders) if folders else ""
     return {file: _printable(absolute.relative_to(root)) for absolute, file in files.items()}
-
-
-def _search(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
-    """Follows links, but not in circles. Hidden names, such as macOS's ._ files, are left out."""
-    if (target := folder.resolve()) in ancestors:
-        return
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith("."):
-            continue
-        if path.is_dir():
-            yield from _search(path, ancestors | {target})
-        elif is_audio(path):
-            yield path
 
 
 def _absolute(path: Path) -> Path:

@@ -13,8 +13,8 @@ import soundfile
 import soxr
 from torch import Tensor
 
-from mtl_sed.audio import mix_down
-from mtl_sed.detection.containers import opened_whole
+from mtl_sed.audio import mix_down, read_frames
+from mtl_sed.containers import opened
 from mtl_sed.errors import UserError
 
 LONGEST_HOURS = 24
@@ -62,12 +62,12 @@ class Stream:
 @contextmanager
 def file_stream(path: Path) -> Iterator[Stream]:
     # A thread decodes the next block meanwhile. It also keeps Ctrl-C out of the MP3 callbacks, which would swallow it.
-    with opened_whole(path) as file, ThreadPoolExecutor(1) as reader:
+    with opened(path, to_its_end=True) as file, ThreadPoolExecutor(1) as reader:
         size = _block_frames(file.samplerate, file.channels)
 
         def read() -> np.ndarray:
             try:
-                return file.read(size, "float32", always_2d=True)
+                return read_frames(file, size)
             except soundfile.LibsndfileError:
                 raise UserError(f"{path} is cut short or damaged: it cannot be decoded to its end") from None
 

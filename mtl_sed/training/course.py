@@ -59,8 +59,10 @@ class Course(Callback):
         step = self.system.step
         is_due = self.is_over or (step > 0 and step % self.schedule.validate_every == 0)
         if is_due and self.selection.validated_step != step:
+            started = time.monotonic()
             with torch.autocast(self.system.device.type, torch.bfloat16, in_bfloat16):
-                self.curves.add(step, self.selection.validate(self.system))
+                scores = self.selection.validate(self.system)
+            self.curves.add(step, scores | {"validation_seconds": time.monotonic() - started})
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         self._signals.enter_context(stopping.deferred())  # in place of Lightning's handler, which exits with status 0

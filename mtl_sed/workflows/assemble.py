@@ -40,6 +40,8 @@ def build_tasks(config: RunConfig, corpus: Corpus) -> list[Task]:
         lacks = f"experiment={config.experiment} has the task {name}, and dataset={config.dataset.name} has no"
         if name == "scene" and len(corpus.scene_classes) < 2:
             raise UserError(f"{lacks} scene labels that tell its clips apart")
+        if name == "events" and all(clip.events is None for clip in corpus.test.listed):
+            raise UserError(f"{lacks} timed events; give dataset.events, or use experiment=tagger or tut_scene")
         if name == "acc" and not config.grouping:
             raise UserError(f"{lacks} acoustic groups; choose some with grouping=NAME")
         classes = corpus.scene_classes if name == "scene" else corpus.event_classes

@@ -13,7 +13,7 @@ from pydantic import PositiveFloat
 from tqdm import tqdm
 
 from mtl_sed import plots
-from mtl_sed.audio import usable_seconds
+from mtl_sed.audio import audio_seconds, usable_seconds
 from mtl_sed.data.corpus import Corpus, Source, cut_file, recordings_of
 from mtl_sed.data.custom import Custom
 from mtl_sed.data.readers import DatasetSettings
@@ -70,7 +70,7 @@ def _measure(corpus: Corpus, clip_seconds: float) -> tuple[dict[Path, float], di
     present = {file.audio: file for _, source in corpus.sources() for file in source.clips}
     for path, file in tqdm(present.items(), "Opening audio", unit="file", leave=False, delay=1):
         try:
-            seconds[path] = usable_seconds(file, clip_seconds)
+            seconds[path] = usable_seconds(file, audio_seconds(file.audio), clip_seconds)
         except UserError as error:
             unreadable[path] = str(error)
     return seconds, unreadable

@@ -31,7 +31,7 @@ _PACKAGE = Path(__file__).parents[1]
 CONFIG_DIR = str(_PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf")
 PATH_KEY = re.compile(
     r"\w+_dir|run|out|export_scores|plot|pseudo_labels\.file|(stage1\.)?pretrained"
-    r"|dataset\.(root|events|tags|scenes|unlabelled|split|grouping)"
+    r"|dataset\.(root|events|tags|scenes|unlabelled|split|recordings)"
 )
 OVERRIDE = re.compile(r"~[\w@]|\+*\w[\w./@]*=")
 

@@ -22,6 +22,7 @@ from mtl_sed.scoring.scorecard import Scorecard
 log = logging.getLogger(__name__)
 
 EXAMPLE_CLIPS = 3
+MOST_OFFICIAL_CLASSES = 30  # psds_eval's time grows with the square of the classes, or faster
 
 
 def reference_of(clips: ClipSet) -> Reference:
@@ -51,6 +52,9 @@ class Results:
                 log.warning("The scored clips have no %s, so the means over classes leave that out.", some(absent))
             if official and (missing := missing_libraries()):
                 log.warning("Without %s some scores are missing; `evaluate.py` gives them later.", some(missing))
+            elif official and len(reference.classes) > MOST_OFFICIAL_CLASSES:
+                log.info("With over %d classes, PSDS is given over all thresholds alone.", MOST_OFFICIAL_CLASSES)
+                card.add_f1_scores(detections)
             elif official:
                 card.add_thresholded(scores, threshold)
             card.add_exact_psds(scores)

@@ -1,4 +1,4 @@
-"""Decoding a file from start to end, in the cases where libsndfile would lose audio without a word."""
+"""Opening audio files, with care for the cases where libsndfile would lose audio without a word."""
 
 import io
 import os
@@ -9,9 +9,12 @@ from pathlib import Path
 
 import soundfile
 
-from mtl_sed.audio import opened
 from mtl_sed.errors import UserError
 
+# libsndfile reads what is left of a truncated WAV file, and only mentions the loss in its log.
+SHORT_DATA = re.compile(r"^ ?(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
+UNKNOWN_SIZE = 0x7FFF0000  # a header that was written to a pipe claims this or more
+NO_MP3_FRAMES = 7  # libsndfile words this error as "File does not exist"
 LARGEST_OGG_PAGE = 65307
 OGG_PAGE = re.compile(rb"OggS\0(?P<flags>[\0-\7]).{8}(?P<stream>.{4})", re.DOTALL)
 END_OF_STREAM = 4
@@ -55,11 +58,11 @@ class _UnsizedMp3(io.FileIO):
 
 
 @contextmanager
-def opened_whole(path: Path) -> Iterator[soundfile.SoundFile]:
-    """Its `frames` are all that the file should hold. Read it to the end."""
+def opened(path: Path, to_its_end: bool = False) -> Iterator[soundfile.SoundFile]:
+    """Its `frames` are all that the file should hold. Reading an MP3 `to_its_end` shows whether more follows."""
     if not path.is_file():
         raise UserError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
-    with opened(path, _Sequential) as file:
+    with _opened(path) as file:
         if file.format != "MP3":
             _check_container(path, file)
             yield file
@@ -67,8 +70,24 @@ def opened_whole(path: Path) -> Iterator[soundfile.SoundFile]:
         with _UnsizedMp3(path) as unsized, _Sequential(unsized) as counted:
             yield counted
             rest = unsized.read(2**20).strip(b"\0")
-        if len(rest) > MP3_TRAILER_BYTES and b"APETAGEX" not in rest[:256]:
+        if to_its_end and len(rest) > MP3_TRAILER_BYTES and b"APETAGEX" not in rest[:256]:
             raise _understated(path)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[soundfile.SoundFile]:
+    if path.suffix.lower() == ".raw":
+        raise UserError(f"{path} cannot be read as audio: it has no header that gives its rate")
+    try:
+        with _Sequential(os.fsencode(path)) as file:  # as text, a name that is not UTF-8 fails
+            if file.frames == 0:
+                raise UserError(f"{path} holds no audio")
+            if (sizes := SHORT_DATA.search(file.extra_info)) and int(sizes[2]) < int(sizes[1]) < UNKNOWN_SIZE:
+                raise UserError(f"{path} is cut short: it holds {sizes[2]} of its {sizes[1]} bytes of audio")
+            yield file
+    except soundfile.LibsndfileError as error:
+        reason = "Format not recognised." if error.code == NO_MP3_FRAMES and path.is_file() else error.error_string
+        raise UserError(f"{path} cannot be read as audio: {reason}") from None
 
 
 def _check_container(path: Path, file: soundfile.SoundFile) -> None:

@@ -1,0 +1,26 @@
+"""The least time that a network's products could take: their arithmetic, at this device's best rate."""
+
+from functools import cache
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks.measure import DEVICE, median_seconds
+from mtl_sed.nn.network import Network
+from mtl_sed.nn.precision import has_bfloat16
+
+
+@cache
+def flops_a_second() -> float:
+    size = 2048 if DEVICE == "cpu" else 8192
+    square = torch.randn(size, size, device=DEVICE, dtype=torch.bfloat16 if has_bfloat16(DEVICE) else torch.float32)
+    return 2 * size**3 / median_seconds(lambda: (square @ square)[0, 0].item(), 9)
+
+
+def forward_seconds(network: Network) -> float:
+    """For one clip."""
+    settings = network.settings
+    mels = torch.ones(1, settings.features.bands, settings.features.clip_frames)
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        network.eval()(mels, torch.ones(1, settings.clip_frames, dtype=torch.bool))
+    return counter.get_total_flops() / flops_a_second()

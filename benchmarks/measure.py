@@ -1,0 +1,70 @@
+"""What the benchmarks share: their rows, their clocks and the floor."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+PROJECT = Path(__file__).parents[1]
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+class Row(NamedTuple):
+    measure: str
+    unit: str
+    ours: float
+    baseline: float | None = None
+    floor: float | None = None
+    gigabytes: tuple[float, ...] = ()  # peak resident memory: ours, and the baseline's
+
+    def cells(self) -> list[str]:
+        ratio = self.baseline and self.baseline / self.ours
+        numbers = (
+            "" if value is None else f"{value:,.{0 if value >= 100 else 1 if value >= 1 else 2}f}"
+            for value in (self.ours, self.baseline, ratio, self.floor)
+        )
+        return [self.measure, self.unit, *numbers, " / ".join(f"{size:.1f}" for size in self.gigabytes)]
+
+
+class Finished(NamedTuple):
+    output: str
+    seconds: float
+    gigabytes: float
+
+    @property
+    def last_line(self) -> str:
+        return self.output.splitlines()[-1]
+
+
+def run_python(*arguments: object) -> Finished:
+    """A process of its own, so that its peak memory is its own."""
+    with tempfile.TemporaryFile("w+") as output:
+        start = time.perf_counter()
+        process = subprocess.Popen([sys.executable, *map(str, arguments)], cwd=PROJECT, stdout=output, stderr=output)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        output.seek(0)
+        text = output.read()
+    if status:
+        sys.exit(text)
+    return Finished(text, seconds, usage.ru_maxrss / 1e6)
+
+
+def run_cli(*arguments: object) -> Finished:
+    return run_python("-c", "from mtl_sed.cli import main; main()", *arguments)
+
+
+def median_seconds(function: Callable[[], object], repeats: int) -> float:
+    seconds = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        function()
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds)

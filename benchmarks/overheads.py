@@ -1,0 +1,110 @@
+"""All that is not a training step: the cache, starting up, validation, and a sweep's jobs."""
+
+import csv
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import torch
+from omegaconf import OmegaConf
+
+from benchmarks.measure import PROJECT, Row, median_seconds, run_cli
+from mtl_sed.data.cache import cached_mels
+from mtl_sed.data.desed import CLASSES, PARTS
+from mtl_sed.features import FeatureSettings
+from mtl_sed.labels import Clip
+from mtl_sed.tables import write_table
+
+# As in DESED.
+CLIPS = {"synthetic": 10000, "strong_real": 3470, "weak": 1578, "unlabelled": 14412}
+CLIPS |= {"synthetic_validation": 2500, "validation": 1168}
+
+
+def overheads(scratch: Path) -> Iterator[Row]:
+    yield Row("mtl-sed --help", "s", median_seconds(partial(run_cli, "--help"), 5))
+    yield _cache(scratch)
+    yield from _sweep(scratch)
+
+
+def corpora(scratch: Path) -> Iterator[Row]:
+    """`fdy_mtl` on a tenth of DESED's number of clips, and on all of it. The cache takes 5 GB."""
+    for share in (0.1, 1):
+        root, run = _write_desed(scratch / f"desed{share}", share), scratch / f"run{share}"
+        clips = f"{round(share * sum(CLIPS.values()), -2):,.0f} clips"
+        command = ["train.py", "experiment=fdy_mtl", f"dataset.root={root}", f"cache_dir={scratch}"]
+        _moments([*command, f"run_dir={run}_cold"], "Training on", stop=True)
+        (started,) = _moments([*command, f"run_dir={run}_warm"], "Training:", stop=True)
+        yield Row(f"start to first step, {clips}", "s", started)
+    finished = run_cli("train", *command[1:], f"run_dir={run}", "trainer.max_steps=3", "trainer.log_every_n_steps=1")
+    with (run / "logs/version_0/metrics.csv").open() as file:
+        *steps, validation = csv.DictReader(file)
+    step, validating = (
+        statistics.median(float(row["step_seconds"]) for row in steps),
+        float(validation["validation_seconds"]),
+    )
+    yield Row(f"fdy_mtl step, batch 48, {clips}", "ms a clip", 1000 * step / 48, gigabytes=(finished.gigabytes,))
+    training, rest = 200 * 118 * step, finished.seconds - 3 * step + 199 * validating
+    yield Row("200 epochs on them, projected", "hours", (training + rest) / 3600)
+    yield Row("the share of that outside the steps", "%", 100 * rest / (training + rest))
+
+
+def _cache(scratch: Path) -> Row:
+    features = OmegaConf.to_container(OmegaConf.load(PROJECT / "conf/model/fdy_crnn.yaml").features)
+    noise = np.random.default_rng(0).uniform(-0.5, 0.5, (441_000, 2))
+    clips = [Clip(str(index), scratch / f"{index}.wav", str(index)) for index in range(600)]
+    for clip in clips:
+        soundfile.write(clip.audio, noise, 44100)
+    seconds = median_seconds(partial(cached_mels, clips, FeatureSettings.parse(features), scratch, "noise"), 1)
+    return Row("cache, 44.1 kHz stereo", "x real time a core", 10 * len(clips) / seconds / torch.get_num_threads())
+
+
+def _sweep(scratch: Path) -> Iterator[Row]:
+    """From one job's end to the next one's first step, and the whole of a job that is skipped."""
+    command = ["train.py", "-m", "seed=1,2,3,4,5", "trainer.max_steps=1", f"sweep_dir={scratch}/sweep"]
+    command += [f"dataset.root={_write_desed(scratch / 'desed', 0.1)}", f"cache_dir={scratch}"]
+    command += ["experiment=fdy_mtl", "model=small"]
+    moments = _moments(command, "Run folder:", "Training:   0%")
+    gaps = [start - end for end, start in zip(moments[1:-1:2], moments[2::2], strict=True)]
+    yield Row("between a sweep's jobs, 3,300 clips", "s", statistics.median(gaps))
+    yield Row("a skipped job", "s", statistics.median(b - a for a, b in pairwise(_moments(command, "Skipped"))))
+
+
+def _moments(command: list[str], *texts: str, stop: bool = False) -> list[float]:
+    """The seconds at which a command prints these. With `stop`, it is ended at the first."""
+    start, moments, pending = time.perf_counter(), [], b""
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "cwd": PROJECT}
+    with subprocess.Popen([sys.executable, "-u", *command], **options) as process:
+        while not (stop and moments) and (chunk := process.stdout.read1()):
+            pending += chunk
+            if any(text.encode() in pending for text in texts):
+                moments, pending = [*moments, time.perf_counter() - start], b""
+        process.kill()
+    if not moments:
+        sys.exit(pending.decode())
+    return moments
+
+
+def _write_desed(root: Path, share: float) -> Path:
+    """Every clip is a link to the same ten seconds of noise, and has three events."""
+    root.mkdir()
+    soundfile.write(root / "noise.wav", np.random.default_rng(0).uniform(-0.5, 0.5, 160_000), 16000)
+    for number, (name, count) in enumerate(CLIPS.items()):
+        part, files = PARTS[name], [f"Y{number}{index:010}_0.000_10.000.wav" for index in range(round(share * count))]
+        events = [(file, 3 * n, 3 * n + 2, CLASSES[(i + n) % 10]) for i, file in enumerate(files) for n in range(3)]
+        header, rows = {
+            "strong": (["filename", "onset", "offset", "event_label"], events),
+            "weak": (["filename", "event_labels"], [(event[0], event[3]) for event in events[::3]]),
+            "unlabelled": (["filename"], [[file] for file in files]),
+        }[part.kind]
+        write_table(root / "metadata" / part.table, header, rows)
+        (root / "audio" / part.folder).mkdir(parents=True)
+        for file in files:
+            (root / "audio" / part.folder / file).symlink_to(root / "noise.wav")
+    return root

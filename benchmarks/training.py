@@ -1,0 +1,40 @@
+"""Training steps inside `train.py`, with everything counted, beside their textbook forms."""
+
+import json
+import statistics
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.floor import forward_seconds
+from benchmarks.measure import DEVICE, Row, run_python
+from mtl_sed import Detector
+from mtl_sed.nn.network import Network
+from mtl_sed.training.curves import read_curves
+
+# Experiment, batch size, and steps on a CPU, of which the first is warm-up.
+CASES = [("fdy_mtl", 12, 6), ("fdy_mtl", 48, 4), ("tut_mtl", 8, 8), ("tut_mtl", 64, 4), ("tagger", 4, 3)]
+CASES += [("tagger", 48, 0)] if DEVICE == "cuda" else []
+GPU_STEPS, GPU_STEPS_A_READING = 60, 10
+FORWARD_PASSES = {"fdy_mtl": 4, "tut_mtl": 3, "tagger": 5.5}  # a backward pass counts as two
+CORPUS = ["dataset=synthetic", "dataset.weak_clips=48", "dataset.unlabelled_clips=96"]
+CORPUS += ["dataset.validation_clips=4", "dataset.test_clips=4"]
+
+
+def training(scratch: Path) -> Iterator[Row]:
+    for experiment, batch, cpu_steps in CASES:
+        steps, run = cpu_steps if DEVICE == "cpu" else GPU_STEPS, scratch / f"{experiment}{batch}"
+        quotas = (batch, 0, 0) if experiment == "tut_mtl" else (batch // 4, batch // 4, batch // 2)
+        ours = run_python(
+            *["train.py", f"experiment={experiment}", "pretrained=null", *CORPUS, f"run_dir={run}"],
+            *(f"quotas.{kind}={quota}" for kind, quota in zip(("strong", "weak", "unlabelled"), quotas, strict=True)),
+            *[f"cache_dir={scratch}", f"trainer.max_steps={steps}", "trainer.check_val_every_n_epoch=99"],
+            f"trainer.log_every_n_steps={1 if DEVICE == 'cpu' else GPU_STEPS_A_READING}",
+        )
+        theirs = run_python("-m", "benchmarks.textbook_training", experiment, batch, steps)
+        readings = list(read_curves(run / "logs")["step_seconds"].values()), json.loads(theirs.last_line)
+        milliseconds = (1000 * statistics.median(seconds[1:]) / batch for seconds in readings)
+        network = Detector.load(run).network  # which has lost its ACC branch
+        acc = {"acc": ("a", "b", "c")} if experiment == "fdy_mtl" else {}
+        floor = 1000 * FORWARD_PASSES[experiment] * forward_seconds(Network(network.settings, network.classes | acc))
+        memory = ours.gigabytes, theirs.gigabytes
+        yield Row(f"{experiment} step, batch {batch}", "ms a clip", *milliseconds, floor, memory)
