@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from mtl_sed.features import FeatureSettings, MelMagnitudes
-from mtl_sed.nn.blocks import GatedBlock
 from mtl_sed.nn.dynamic_conv import KERNELS, TEMPERATURE, FrequencyDynamicConv
 from mtl_sed.nn.layout import channels_first, channels_last
 from mtl_sed.nn.max_block import MaxBlock
@@ -17,7 +16,7 @@ from mtl_sed.nn.network import Network
 def with_plain_layers(network: Network) -> Network:
     """Shares the network's parameters, and leaves it as it is."""
     plain = copy.deepcopy(network, {id(parameter): parameter for parameter in network.parameters()})
-    forms: dict[type, Any] = {GatedBlock: _PlainGatedBlock, MaxBlock: _PlainMaxBlock, nn.GRU: _OnnxGru}
+    forms: dict[type, Any] = {FrequencyDynamicConv: _PlainDynamicConv, MaxBlock: _PlainMaxBlock, nn.GRU: _OnnxGru}
     for parent in list(plain.modules()):
         for name, layer in list(parent.named_children()):
             for kind, form in forms.items():
@@ -54,18 +53,6 @@ class _PlainDynamicConv(nn.Module):
         return channels_last((outputs * weights[:, :, None, :, None]).sum(1))
 
 
-class _PlainGatedBlock(nn.Module):
-    def __init__(self, block: GatedBlock) -> None:
-        super().__init__()
-        self.conv = _PlainDynamicConv(block.conv) if isinstance(block.conv, FrequencyDynamicConv) else block.conv
-        self.norm, self.linear, self.pooling = block.pool.norm, block.pool.linear, block.pool.pooling
-
-    def forward(self, maps: Tensor) -> Tensor:
-        maps = self.norm(channels_first(self.conv(maps)))
-        linear = nn.functional.conv2d(maps, self.linear.weight[..., None, None], self.linear.bias)
-        return channels_last(nn.functional.avg_pool2d(linear * maps.sigmoid(), self.pooling))
-
-
 class _PlainMaxBlock(nn.Module):
     def __init__(self, block: MaxBlock) -> None:
         super().__init__()
@@ -90,7 +77,7 @@ class _OnnxGru(nn.Module):
             )
             self.layers.append(nn.ParameterList([inputs, hidden, torch.cat(biases, 1)]))
 
-    def forward(self, sequence: Tensor) -> tuple[Tensor]:
+    def forward(self, sequence: Tensor) -> Tensor:
         states = sequence.transpose(0, 1)
         for weights in self.layers:
             by_direction = torch.onnx.ops.symbolic(
@@ -101,4 +88,4 @@ class _OnnxGru(nn.Module):
                 shape=(states.shape[0], 2, states.shape[1], self.units),
             )
             states = by_direction.transpose(1, 2).flatten(2)
-        return (states.transpose(0, 1),)
+        return states.transpose(0, 1)

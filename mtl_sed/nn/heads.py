@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
 from mtl_sed.batch import Outputs
+from mtl_sed.nn.gru import BiGru
 from mtl_sed.settings import Settings
 
 
@@ -32,14 +33,14 @@ class FrameHead(nn.Module):
 
     def __init__(self, settings: FrameHeadSettings, features: int, classes: int, dropout: float) -> None:
         super().__init__()
-        self.gru = nn.GRU(features, settings.gru_units, settings.gru_layers, batch_first=True, bidirectional=True)
+        self.gru = BiGru(features, settings.gru_units, settings.gru_layers)
         self.dropout = nn.Dropout(dropout)
         self.frames = _classifier(2 * settings.gru_units, settings.hidden_units, classes)
         self.attention = nn.Linear(2 * settings.gru_units, classes) if settings.attention else None
 
     def forward(self, sequence: Tensor, audible: Tensor) -> Outputs:
         """(clips, frames, features) and (clips, frames)."""
-        states = self.dropout(self.gru(sequence)[0])
+        states = self.dropout(self.gru(sequence))
         frames, padding = self.frames(states), ~audible[..., None]
         if self.attention is None:
             return Outputs(frames, frames.masked_fill(padding, -torch.inf).amax(1))
