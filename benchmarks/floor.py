@@ -1,5 +1,6 @@
 """The least time that a network's products could take: their arithmetic, at this device's best rate."""
 
+import math
 from functools import cache
 
 import torch
@@ -21,6 +22,7 @@ def forward_seconds(network: Network) -> float:
     """For one clip."""
     settings = network.settings
     mels = torch.ones(1, settings.features.bands, settings.features.clip_frames)
-    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+    in_place = {torch.ops.aten.baddbmm_: lambda _, left, right, **__: 2 * math.prod(left) * right[-1]}
+    with torch.no_grad(), FlopCounterMode(display=False, custom_mapping=in_place) as counter:
         network.eval()(mels, torch.ones(1, settings.clip_frames, dtype=torch.bool))
     return counter.get_total_flops() / flops_a_second()

@@ -17,6 +17,7 @@ WINDOWS: dict[str, Callable[[int], Tensor]] = {
     "hann": torch.hann_window,
 }
 BANDS_TOGETHER = 16
+SAMPLES_TOGETHER = 2**18
 
 
 class FeatureSettings(Settings):
@@ -96,9 +97,14 @@ class MelMagnitudes(torch.nn.Module):
 
     def powers(self, waveform: Tensor) -> Tensor:
         """(..., samples) -> (..., frequencies, frames)."""
-        spectrum = torch.fft.rfft(waveform.unfold(-1, self.settings.window_size, self.settings.hop) * self.window)
-        squares = torch.view_as_real(spectrum).square_()
-        return (squares[..., 0] + squares[..., 1]).mT
+        frames = waveform.unfold(-1, self.settings.window_size, self.settings.hop)
+        powers = frames.new_empty(*frames.shape[:-1], self.filters.shape[1])
+        # In pieces that stay in a CPU's cache, and whose memory the allocator reuses.
+        size = max(1, SAMPLES_TOGETHER // self.settings.window_size) if frames.is_cpu else frames.shape[-2]
+        for piece, out in zip(frames.split(size, -2), powers.split(size, -2), strict=True):
+            squares = torch.view_as_real(torch.fft.rfft(piece * self.window)).square_()
+            torch.add(squares[..., 0], squares[..., 1], out=out)
+        return powers.mT
 
 
 def as_stored(magnitudes: Tensor) -> Tensor:

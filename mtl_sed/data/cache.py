@@ -103,7 +103,7 @@ def _build(clips: Sequence[Clip], settings: FeatureSettings, mels_path: Path, su
     # Written in order, not through a memory map, so that a full disk is an error rather than a bus fault.
     with replacing(mels_path) as draft, draft.open("wb") as file, _one_thread_per_core() as parallel_map:
         results = chain.from_iterable(parallel_map(extract, readings))
-        for mels, clip_moments in tqdm(results, f"Decoding {title}", len(clips), unit="clip", leave=False):
+        for mels, clip_moments in tqdm(results, f"Decoding {title}", len(clips), unit="clip", leave=False, delay=1):
             file.write(mels.tobytes())
             moments += clip_moments
     with replacing(summary_path) as draft:

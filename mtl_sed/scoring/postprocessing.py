@@ -5,9 +5,9 @@ from typing import Annotated
 
 import numpy as np
 from pydantic import AfterValidator, PositiveInt
-from scipy.ndimage import median_filter
 
 from mtl_sed.scoring.frame_scores import FrameScores
+from mtl_sed.scoring.median import median_filter
 from mtl_sed.scoring.predictions import Predictions
 from mtl_sed.settings import Probability, Settings
 
@@ -30,9 +30,9 @@ class PostProcessing(Settings):
         return self.smoothed(replace(predictions.frames, values=self.silenced(predictions)))
 
     def smoothed(self, frames: FrameScores) -> FrameScores:
-        smooth = MedianFilter(frames, max(self.median_frames.values()))
         rows = zip(frames.classes, frames.values, strict=True)
-        return replace(frames, values=np.stack([smooth(row, self.median_frames[c]) for c, row in rows]))
+        medians = [median_filter(row, frames.bounds, self.median_frames[label]) for label, row in rows]
+        return replace(frames, values=np.stack(medians))
 
     def silenced(self, predictions: Predictions) -> np.ndarray:
         """(classes, frames). A ceiling and a median commute, so their order does not matter."""
@@ -40,20 +40,3 @@ class PostProcessing(Settings):
         if not self.silence_absent:
             return frames.values
         return np.minimum(frames.values, predictions.clip_scores["events"].T[:, frames.clip_of_frame()], order="C")
-
-
-class MedianFilter:
-    """Filters all clips in one call, each mirrored at its own ends."""
-
-    def __init__(self, layout: FrameScores, longest: int) -> None:
-        margin, lengths = longest // 2, np.diff(layout.bounds)
-        padded_lengths = lengths + 2 * margin
-        clip = np.repeat(np.arange(len(lengths)), padded_lengths)
-        position = np.arange(len(clip)) - (padded_lengths.cumsum() - padded_lengths)[clip] - margin
-        phase = position % (2 * lengths[clip])
-        self._padded = layout.bounds[clip] + np.minimum(phase, 2 * lengths[clip] - 1 - phase)
-        self._inside = (position >= 0) & (position < lengths[clip])
-
-    def __call__(self, values: np.ndarray, length: int) -> np.ndarray:
-        """(frames,)."""
-        return median_filter(values[self._padded], length)[self._inside]

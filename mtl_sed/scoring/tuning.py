@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from mtl_sed.scoring.exact import ExactScorer, for_each_class
-from mtl_sed.scoring.postprocessing import FilterLength, MedianFilter, PostProcessing
+from mtl_sed.scoring.median import median_filter
+from mtl_sed.scoring.postprocessing import FilterLength, PostProcessing
 from mtl_sed.scoring.predictions import Predictions
 from mtl_sed.scoring.reference import Reference
 from mtl_sed.settings import Probability, Settings
@@ -28,11 +29,11 @@ class TuningSettings(Settings):
             return untuned
         # Ties go to the length that is closest to the usual one.
         lengths = sorted(range(1, self.search_up_to + 1, 2), key=lambda length: abs(length - self.median_frames))
-        scorer, smooth = ExactScorer(frames, reference), MedianFilter(frames, self.search_up_to)
+        scorer = ExactScorer(frames, reference)
         rows = dict(zip(frames.classes, untuned.silenced(predictions), strict=True))
 
         def best_length(label: str) -> int:
-            curves = (scorer.curves(label, smooth(rows[label], length)) for length in lengths)
+            curves = (scorer.curves(label, median_filter(rows[label], frames.bounds, length)) for length in lengths)
             areas = [sum(curve.area for curve in by_scenario.values()) for by_scenario in curves]
             return lengths[np.round(areas, 9).argmax()]
 
