@@ -81,6 +81,10 @@ class Pipeline:
     def _score(self, batch: Sequence[tuple[Recording, Window]]) -> None:
         mels = torch.stack([self._mels(window) for _, window in batch])
         audible = torch.arange(self.network.settings.clip_frames) < torch.tensor([[w.frames] for _, w in batch])
+        for (recording, _), overflows in zip(batch, mels.isnan().any((1, 2)).tolist(), strict=True):
+            if overflows:
+                recording.error = UserError(f"{recording.name} is far too loud: floats have a full scale of 1")
+        mels = mels.nan_to_num()  # which would spread to the batch's other clips
         for (recording, window), its_mels, output in zip(batch, mels, self.score(mels, audible), strict=True):
             recording.add(window, its_mels, output)
 

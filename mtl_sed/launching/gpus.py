@@ -24,6 +24,11 @@ def visible_gpus() -> list[str]:
     return [str(index) for index in range(torch.cuda.device_count())]
 
 
+def jobs_that_fit(devices: object) -> int:
+    """Side by side. Any `trainer.devices` but a positive number takes the machine, or is refused by its job."""
+    return max(1, len(visible_gpus()) // devices) if isinstance(devices, int) and devices > 0 else 1
+
+
 @contextmanager
 def claimed_gpus(count: int) -> Iterator[list[str]]:
     """Wait until this many are free of the user's other jobs, and hold them. A killed job's locks go with it."""

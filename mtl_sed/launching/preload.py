@@ -1,4 +1,3 @@
 """Imported by the fork server alone: what each job would otherwise load on first use."""
 
 import matplotlib.backends.backend_agg  # noqa: F401
-import torch._dynamo  # noqa: F401  # by every optimiser

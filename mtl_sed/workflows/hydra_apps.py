@@ -19,7 +19,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from mtl_sed import stopping
 from mtl_sed.errors import UserError
-from mtl_sed.launching.gpus import visible_gpus
+from mtl_sed.launching.gpus import jobs_that_fit
 from mtl_sed.launching.requeue import exiting_when_stopped
 from mtl_sed.launching.sweep import Sweep, digest, run_name, safe_name
 from mtl_sed.workflows.command import as_command
@@ -36,7 +36,7 @@ PATH_KEY = re.compile(
 OVERRIDE = re.compile(r"~[\w@]|\+*\w[\w./@]*=")
 
 OmegaConf.register_new_resolver("user_cache_dir", lambda: platformdirs.user_cache_dir("mtl-sed"))
-OmegaConf.register_new_resolver("jobs_that_fit", lambda devices: max(1, len(visible_gpus()) // devices))
+OmegaConf.register_new_resolver("jobs_that_fit", jobs_that_fit)
 # Huge pages spare a CPU step most of its page faults. PyTorch reads this when it first allocates.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 

@@ -27,7 +27,7 @@ def train(config: RunConfig, in_sweep: bool = False) -> dict[str, float]:
     config, run = with_its_front_end(config), RunFolder(config.run_dir)
     with claimed(run, config), open_dashboard(config, in_sweep) as dashboard:
         source = config.pseudo_labels.file
-        if config.stage1 and not source and not ranks.on_first(run.pseudo_labels.exists):
+        if config.stage1 and not source and not ranks.on_first(run.checkpoint.exists):
             source = stage1_pseudo_labels(config, config.stage1, corpus, dashboard.listener("stage1/"))
         results = run_stage(config, _labelled(corpus, config, source), dashboard.listener(), source)
         if results is None:
@@ -52,6 +52,6 @@ def has_finished(config: RunConfig) -> bool:
 
 
 def _labelled(corpus: Corpus, config: RunConfig, source: Path | None) -> Corpus:
-    """A run that has been through stage 1 uses its own copy of the pseudo-labels."""
+    """A run that has begun stage 2 uses its own copy of the pseudo-labels."""
     path = source or (RunFolder(config.run_dir).pseudo_labels if config.stage1 else None)
     return with_pseudo_labels(corpus, path, config.pseudo_labels.quota) if path else corpus
