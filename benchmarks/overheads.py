@@ -22,6 +22,8 @@ from mtl_sed.features import FeatureSettings
 from mtl_sed.labels import Clip
 from mtl_sed.tables import write_table
 
+ONE_SMALL_STEP = ["trainer.max_steps=1", "quotas.strong=1", "quotas.weak=1", "quotas.unlabelled=1"]
+CHECKPOINT = "checkpoints/last.ckpt"
 # As in DESED.
 CLIPS = {"synthetic": 10000, "strong_real": 3470, "weak": 1578, "unlabelled": 14412}
 CLIPS |= {"synthetic_validation": 2500, "validation": 1168}
@@ -39,9 +41,8 @@ def corpora(scratch: Path) -> Iterator[Row]:
         root, run = _write_desed(scratch / f"desed{share}", share), scratch / f"run{share}"
         clips = f"{round(share * sum(CLIPS.values()), -2):,.0f} clips"
         command = ["train.py", "experiment=fdy_mtl", f"dataset.root={root}", f"cache_dir={scratch}"]
-        _moments([*command, f"run_dir={run}_cold"], "Training on", stop=True)
-        (started,) = _moments([*command, f"run_dir={run}_warm"], "Training:", stop=True)
-        yield Row(f"start to first step, {clips}", "s", started)
+        _, warm = (_seconds_to_checkpoint(command, Path(f"{run}_{cache}")) for cache in ("cold", "warm"))
+        yield Row(f"start to the end of a first step, {clips}", "s", warm)
     finished = run_cli("train", *command[1:], f"run_dir={run}", "trainer.max_steps=3", "trainer.log_every_n_steps=1")
     with (run / "logs/version_0/metrics.csv").open() as file:
         *steps, validation = csv.DictReader(file)
@@ -66,29 +67,25 @@ def _cache(scratch: Path) -> Row:
 
 
 def _sweep(scratch: Path) -> Iterator[Row]:
-    """From one job's end to the next one's first step, and the whole of a job that is skipped."""
-    command = ["train.py", "-m", "seed=1,2,3,4,5", "trainer.max_steps=1", f"sweep_dir={scratch}/sweep"]
+    """From one job's scores to the next one's checkpoint after a step."""
+    command = ["train", "-m", "experiment=fdy_mtl", "model=small", *ONE_SMALL_STEP, f"sweep_dir={scratch}/sweep"]
     command += [f"dataset.root={_write_desed(scratch / 'desed', 0.1)}", f"cache_dir={scratch}"]
-    command += ["experiment=fdy_mtl", "model=small"]
-    moments = _moments(command, "Run folder:", "Training:   0%")
-    gaps = [start - end for end, start in zip(moments[1:-1:2], moments[2::2], strict=True)]
-    yield Row("between a sweep's jobs, 3,300 clips", "s", statistics.median(gaps))
-    yield Row("a skipped job", "s", statistics.median(b - a for a, b in pairwise(_moments(command, "Skipped"))))
+    run_cli(*command, "seed=1,2,3,4,5")
+    jobs = pairwise(sorted(scratch.glob("sweep/fdy_mtl*")))
+    gaps = [(job / CHECKPOINT).stat().st_mtime - (last / "metrics.json").stat().st_mtime for last, job in jobs]
+    yield Row("from a sweep's job to the next one's first step, 3,300 clips", "s", statistics.median(gaps))
 
 
-def _moments(command: list[str], *texts: str, stop: bool = False) -> list[float]:
-    """The seconds at which a command prints these. With `stop`, it is ended at the first."""
-    start, moments, pending = time.perf_counter(), [], b""
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "cwd": PROJECT}
-    with subprocess.Popen([sys.executable, "-u", *command], **options) as process:
-        while not (stop and moments) and (chunk := process.stdout.read1()):
-            pending += chunk
-            if any(text.encode() in pending for text in texts):
-                moments, pending = [*moments, time.perf_counter() - start], b""
+def _seconds_to_checkpoint(command: list[str], run: Path) -> float:
+    start, arguments = time.perf_counter(), [sys.executable, *command, *ONE_SMALL_STEP, f"run_dir={run}"]
+    with subprocess.Popen(arguments, cwd=PROJECT, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while not (run / CHECKPOINT).exists():
+            if process.poll() is not None:
+                sys.exit(f"this failed: {arguments}")
+            time.sleep(0.02)
+        seconds = time.perf_counter() - start
         process.kill()
-    if not moments:
-        sys.exit(pending.decode())
-    return moments
+    return seconds
 
 
 def _write_desed(root: Path, share: float) -> Path:

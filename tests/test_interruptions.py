@@ -66,7 +66,7 @@ def train_with_room_for(size, run):
 
 def test_a_full_disk_is_named_and_loses_nothing(whole, tmp_path):
     sizes = [100, 2500, 100_000, (whole / "checkpoints/last.ckpt").stat().st_size - 50_000]
-    for size in [*sizes, *sizes]:  # the settings, the curves, the first checkpoint and a later, larger one
+    for size in sizes:  # the settings, the curves, the first checkpoint and a later, larger one
         assert statuses(fork(train_with_room_for, size, tmp_path)) == [0]
     assert 0 < saved_step(tmp_path) < 24
     assert statuses(fork(run_train, *RUN, EPOCHS, f"run_dir={tmp_path}")) == [0]

@@ -109,11 +109,13 @@ def test_each_setting_is_compared_with_its_closest_baseline_on_the_same_clips(ad
         for alpha, hits in ((0.1, 10), (0.2, 1), (0.3, 3 + seed)):
             add_run(hits, 10 - hits, alpha=alpha, seed=seed, optimizer={"lr": 1})
     add_run(10, 0, alpha=0.4, optimizer={"lr": 1}), add_run(10, 0, alpha=0.5, clips="b", optimizer={"lr": 1})
+    add_run(10, 0, alpha=0.6, optimizer={"lr": 3}, name="confounded")
     gains = {(row["setting"][-3:], row["metric"]): row for row in report("gains")}
+    assert {alpha for (alpha, _), row in gains.items() if row["also differs in"] == "optimizer.lr"} == {"0.6"}
     assert {row["baseline"] for row in gains.values()} == {"tut_mtl optimizer.lr=1 alpha=0"}
     for metric in ("frame_f1", "frame_er"):
         verdicts = {alpha: row["verdict"] for (alpha, name), row in gains.items() if name == metric}
-        assert verdicts == {"0.1": "better", "0.2": "worse", "0.3": "unclear", "0.4": ""}
+        assert verdicts == {"0.1": "better", "0.2": "worse", "0.3": "unclear", "0.4": "", "0.6": ""}
     low, value, high = (float(gains["0.1", "frame_f1"][key]) for key in ("low", "difference", "high"))
     assert 0 < low < value < high and value == pytest.approx(1 / 3, abs=1e-4)
     assert (

@@ -120,3 +120,9 @@ def test_the_fork_server_never_starts_cuda():
     finish(
         start("-c", f"{probe}; torch.cuda._device_count_nvml = lambda: 1; {imports}", PYTORCH_NVML_BASED_CUDA_CHECK="1")
     )
+
+
+def test_a_job_whose_settings_do_not_resolve_stops_no_other(tmp_path, command):
+    with pytest.raises(SystemExit, match="2 of 2 jobs did not finish"):
+        command("train", "experiment=fdy,crnn", f"sweep_dir={tmp_path}", "--multirun")
+    assert "dataset.root is required" in (tmp_path / "errors/job1.txt").read_text()

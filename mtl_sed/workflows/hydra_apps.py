@@ -19,12 +19,13 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from mtl_sed import stopping
 from mtl_sed.errors import UserError
+from mtl_sed.launching.children import Outcome
 from mtl_sed.launching.gpus import jobs_that_fit
 from mtl_sed.launching.requeue import exiting_when_stopped
 from mtl_sed.launching.sweep import Sweep, digest, run_name, safe_name
 from mtl_sed.workflows.command import as_command
 from mtl_sed.workflows.identity import decides_result, identity
-from mtl_sed.workflows.launch import Job, launch_alone, launch_in_sweep, summarise
+from mtl_sed.workflows.launch import Job, launch_alone, launch_in_sweep, record, summarise
 
 # An installed package holds conf/; a checkout has it beside the package.
 _PACKAGE = Path(__file__).parents[1]
@@ -67,17 +68,26 @@ class SweepStart(Callback):
 def train_app(config: DictConfig) -> None:
     # Under a launcher this is all that runs in the job's process.
     with as_command(), exiting_when_stopped():
-        values, hydra_config = resolved(config), HydraConfig.get()
-        if hydra_config.mode != RunMode.MULTIRUN:
-            default = f"runs/{run_name(values)}_{digest([identity(values), values['dataset']])}"
-            return launch_alone(Job(values | {"run_dir": values["run_dir"] or default}))
-        if not (sweep := Sweep.current()):
-            raise UserError("this job has lost the sweep's environment variables; the launcher has to export them")
-        overrides = dict(override.lstrip("+~").partition("=")[::2] for override in hydra_config.overrides.task)
-        name, folder = sweep.job_name(values, overrides), Path(hydra_config.runtime.output_dir)
-        values["run_dir"] = str(folder if hydra_config.sweep.subdir else folder / name)
-        side_by_side = hydra_config.launcher._target_.endswith("JoblibLauncher")
-        launch_in_sweep(Job(values, hydra_config.job.num, side_by_side), sweep, name)
+        if HydraConfig.get().mode == RunMode.MULTIRUN:
+            return _run_job(config, HydraConfig.get())
+        values = resolved(config)
+        default = f"runs/{run_name(values)}_{digest([identity(values), values['dataset']])}"
+        launch_alone(Job(values | {"run_dir": values["run_dir"] or default}))
+
+
+def _run_job(config: DictConfig, hydra_config: Any) -> None:
+    if not (sweep := Sweep.current()):
+        raise UserError("this job has lost the sweep's environment variables; the launcher has to export them")
+    number, folder = hydra_config.job.num, Path(hydra_config.runtime.output_dir)
+    try:
+        values = resolved(config)
+    except UserError as error:
+        return record(sweep, number, f"job{number}", Outcome.of(error))
+    overrides = dict(override.lstrip("+~").partition("=")[::2] for override in hydra_config.overrides.task)
+    name = sweep.job_name(values, overrides)
+    values["run_dir"] = str(folder if hydra_config.sweep.subdir else folder / name)
+    side_by_side = hydra_config.launcher._target_.endswith("JoblibLauncher")
+    launch_in_sweep(Job(values, number, side_by_side), sweep, name)
 
 
 @hydra.main(CONFIG_DIR, "evaluate", version_base="1.3")

@@ -74,10 +74,14 @@ def launch_in_sweep(job: Job, sweep: Sweep, name: str) -> None:
         outcome = launch(job)
     except Exception as error:
         outcome = Outcome.of(error)
+    record(sweep, job.number, name, outcome)
+
+
+def record(sweep: Sweep, number: int, name: str, outcome: Outcome) -> None:
     if outcome.status == "failed":
-        log.error("Job %d, %s, failed: %s", job.number, name, outcome.traceback if outcome.is_bug else outcome.error)
+        log.error("Job %d, %s, failed: %s", number, name, outcome.traceback if outcome.is_bug else outcome.error)
     if leads():
-        sweep.note(job.number, name, outcome)
+        sweep.note(number, name, outcome)
 
 
 def summarise(sweep: Sweep, notes: list[dict[str, Any]]) -> None:
