@@ -40,6 +40,7 @@ def _parser() -> argparse.ArgumentParser:
         "--out", type=Path, metavar="FILE", help="default: standard output; a folder for several files' Audacity labels"
     )
     detect.add_argument("--format", choices=["tsv", "json", "audacity"], help="default: tsv, or json for FILE.json")
+    detect.add_argument("--threshold", type=_fraction, help="for all classes (default: those tuned on validation)")
     detect.add_argument("--plot", action="store_true", help="draw each file's spectrogram and events, beside FILE")
     detect.add_argument("--float32", action="store_true", help="forgo bfloat16 on hardware that has it")
     detect.add_argument("--overwrite", action="store_true", help="replace earlier results")
@@ -84,7 +85,7 @@ def _fraction(text: str) -> float:
 def _detect(arguments: argparse.Namespace) -> None:
     from mtl_sed.workflows.detect import detect
 
-    options = {name: getattr(arguments, name) for name in ("plot", "float32", "overwrite")}
+    options = {name: getattr(arguments, name) for name in ("threshold", "plot", "float32", "overwrite")}
     detect(arguments.model, arguments.audio, arguments.out, arguments.format, **options)
 
 

@@ -26,7 +26,7 @@ from mtl_sed.scoring.postprocessing import PostProcessing
 from mtl_sed.scoring.predictions import ClipOutput, Predictions
 from mtl_sed.settings import Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION_FILE = "detector.json"
 WEIGHTS_FILE = "weights.safetensors"
 
@@ -68,6 +68,11 @@ class Detector:
     @property
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.network.parameters())
+
+    def at_threshold(self, threshold: float) -> "Detector":
+        """A copy with one threshold for all classes, in place of the tuned ones."""
+        settings = self.post_processing.model_dump() | {"threshold": threshold, "tuned_thresholds": {}}
+        return Detector(self.network, PostProcessing.parse(settings))
 
     def __call__(
         self,
@@ -144,9 +149,12 @@ class Detector:
         """From a run folder or its `model/`. Both files are plain data: nothing in them is run."""
         folders = [folder for folder in (Path(path), Path(path, "model")) if (folder / DESCRIPTION_FILE).is_file()]
         if not folders:
-            raise UserError(f"{path} holds no trained model: there is no model/{DESCRIPTION_FILE}")
+            hint = "; its training command resumes it" if Path(path, "run.json").exists() else ""
+            raise UserError(f"{path} holds no trained model: there is no model/{DESCRIPTION_FILE}{hint}")
         description_path, weights_path = folders[0] / DESCRIPTION_FILE, folders[0] / WEIGHTS_FILE
         stored = read_json(description_path)
+        if stored.get("format_version") == 1:  # which has no tuned thresholds, and so detects at its one
+            stored["format_version"] = 2
         require_format(stored.get("format_version"), FORMAT_VERSION, description_path)
         description = _Description.parse(stored, description_path)
         network = Network(description.network, description.classes)

@@ -13,6 +13,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from mtl_sed.errors import UserError
+from mtl_sed.stopping import Stopped
 
 Value = TypeVar("Value")
 # A rank may wait for the whole of another job's stage 1. A rank that dies closes its sockets, which ends the wait.
@@ -27,11 +28,20 @@ def joined(store: dist.Store, rank: int, size: int, device: torch.device) -> Ite
         torch.cuda.set_device(device)
     dist.init_process_group(dist.get_default_backend_for_device(device), store=store, rank=rank, world_size=size)
     _host_group = dist.new_group(backend="gloo", timeout=PATIENCE)
-    yield
-    # Not after an error: the other ranks may be in a collective that this one will never enter.
-    dist.barrier(_host_group)
-    dist.destroy_process_group()
+    try:
+        yield
+        dist.barrier(_host_group)
+    except (UserError, OSError, Stopped):  # after others, a rank may be in a collective that this one never enters
+        _leave()
+        raise
+    _leave()
+
+
+def _leave() -> None:
+    """Or the groups' threads abort the process as it exits."""
+    global _host_group
     _host_group = None
+    dist.destroy_process_group()
 
 
 def count() -> int:

@@ -26,6 +26,7 @@ ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order of preference
 LARGEST_MEGABYTES = 100
 SEPARATORS = "\t;,|"
 TABLE_SUFFIXES = {"tsv", "csv", "txt"}
+NOT_TABLES = {".xlsx", ".xls", ".ods", ".numbers", ".json"}
 TITLE_LINES = 30
 _SECONDS = r"(_?time)?_?([(\[]?(s|secs?|seconds)[)\]]?)?"
 _LABEL = r"(event_|sound_)?(label|class)|event|sound|annotation|species|common_name|category"
@@ -105,6 +106,8 @@ class Header(NamedTuple):
 
 
 def read_lines(path: Path) -> list[str]:
+    if path.suffix.lower() in NOT_TABLES:
+        raise UserError(f"{path} is not a table in plain text; save it as CSV or TSV")
     if path.stat().st_size > LARGEST_MEGABYTES * 1e6:
         raise UserError(f"{path} is larger than the {LARGEST_MEGABYTES} MB that a table may be")
     # The library's own ranking takes some UTF-8 for Windows-1252.

@@ -1,15 +1,18 @@
 """Nothing is lost, whenever and however a run ends."""
 
 import itertools
-import json
 import os
 import random
 import resource
 import signal
+import sys
+import threading
 import time
 
 import pytest
+import torch
 
+from mtl_sed.training import course
 from mtl_sed.training.curves import read_curves
 from tests.processes import TINY, assert_same_run, checkpoint, fork, run_train, statuses, wait_for
 
@@ -28,23 +31,33 @@ def saved_step(run):
     return checkpoint(run)["step"] if (run / "checkpoints/last.ckpt").exists() else 0
 
 
+def train_until_killed(run, accesses, seconds):
+    """The kill comes this long after the run has touched its folder so often, which spreads kills over its writes."""
+    course.SAVING_SHARE, countdown = 1, itertools.count(accesses, -1)
+
+    def watch(event, arguments):
+        if event in ("open", "os.rename") and str(arguments[0]).startswith(str(run)) and next(countdown) == 0:
+            threading.Timer(seconds, os.kill, [os.getpid(), signal.SIGKILL]).start()
+
+    sys.addaudithook(watch)
+    run_train(*RUN, EPOCHS, f"run_dir={run}")
+
+
 def test_30_kills_at_random_moments_lose_nothing(whole, tmp_path):
-    seconds = (whole / "metrics.json").stat().st_mtime - (whole / "run.json").stat().st_mtime
     draw, steps_at_kills = random.Random(0), []
     for number in itertools.count():
-        run = tmp_path / str(number)
+        run, kills = tmp_path / str(number), len(steps_at_kills) + 10  # the second run's reach its scoring
         while not (run / "metrics.json").exists():
-            before, process = saved_step(run), fork(run_train, *RUN, EPOCHS, f"run_dir={run}")
-            process.join(draw.uniform(0, min(seconds, 3)) if len(steps_at_kills) < 30 else None)
-            process.kill()
-            assert statuses(process)[0] in (0, -signal.SIGKILL)
-            assert saved_step(run) >= before
-            steps_at_kills += [saved_step(run)] if process.exitcode else []
+            before = saved_step(run)
+            accesses = draw.randrange(45 if number == 1 else 25) if len(steps_at_kills) < kills else -1
+            (status,) = statuses(fork(train_until_killed, run, accesses, 10 ** draw.uniform(-4, -1)))
+            assert status in (0, -signal.SIGKILL) and saved_step(run) >= before
+            steps_at_kills += [saved_step(run)] if status else []
         assert_same_run(run, whole)
         assert read_curves(run / "logs")["loss/total"] == read_curves(whole / "logs")["loss/total"]
         if len(steps_at_kills) >= 30:
             break
-    assert len(set(steps_at_kills)) > 1
+    assert len(set(steps_at_kills)) > 3 and 24 in steps_at_kills, steps_at_kills
 
 
 def test_sigterm_saves_the_step_that_was_reached(whole, tmp_path):
@@ -73,8 +86,9 @@ def test_a_full_disk_is_named_and_loses_nothing(whole, tmp_path):
     assert_same_run(tmp_path, whole)
 
 
-def test_a_finished_run_trains_on_under_higher_limits_and_keeps_its_results(whole, tmp_path, command, quick_scoring):
-    command("train", *RUN, "trainer.max_epochs=2", "trainer.max_steps=6", f"run_dir={tmp_path}")
+def test_a_finished_run_trains_on_under_higher_limits_and_keeps_its_results(whole, tmp_path, command):
+    assert statuses(fork(run_train, *RUN, "trainer.max_epochs=2", "trainer.max_steps=6", f"run_dir={tmp_path}")) == [0]
+    assert checkpoint(tmp_path)["selection"]["validated_step"] == 6
     first = (tmp_path / "metrics.json").read_text()
     with pytest.raises(SystemExit, match=r"finished run with other settings: trainer\.max_epochs was 2"):
         command("train", *RUN, "trainer.max_epochs=1", f"run_dir={tmp_path}")
@@ -83,9 +97,7 @@ def test_a_finished_run_trains_on_under_higher_limits_and_keeps_its_results(whol
     assert min(checkpoint(tmp_path)["optimizer"]["state"][0]["step"], saved_step(tmp_path)) == 24
     assert (tmp_path / "earlier/max_epochs2_max_steps6/metrics.json").read_text() == first
     assert command("report", tmp_path).count("| demo") == 1
-    assert json.loads((tmp_path / "metrics.json").read_text()) == pytest.approx(
-        json.loads((whole / "metrics.json").read_text()), abs=1e-3
-    )
+    torch.testing.assert_close(*(checkpoint(run)["state_dict"] for run in (tmp_path, whole)), rtol=0, atol=0)
 
 
 def test_the_same_command_finds_its_run_without_run_dir(tmp_path, command, quick_scoring, monkeypatch):

@@ -3,11 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mtl_sed.detection.decoding import EventDecoder
 from mtl_sed.labels import Event
 from mtl_sed.scoring.postprocessing import PostProcessing
 from mtl_sed.scoring.predictions import ClipOutput, Predictions
 from mtl_sed.scoring.reference import Reference
-from mtl_sed.scoring.tuning import TuningSettings
+from mtl_sed.scoring.tuning import TuningSettings, with_tuned_thresholds
 
 
 def predictions_of(clips, classes, tags=1.0):
@@ -54,3 +55,16 @@ def test_the_search_gives_brief_events_short_filters_and_removes_long_glitches()
     tuning = TuningSettings(median_frames=7, search_up_to=51, silence_absent=False, threshold=0.5)
     tuned = tuning.tuned(predictions, Reference.of(events, events, {"clip0": 100}))
     assert tuned.median_frames == {"brief": 1, "long": 11, "unseen": 7}
+
+
+def test_each_class_that_occurs_gets_the_threshold_that_suits_it():
+    shy, eager, sure = [0.32, 0.32, 0.22, 0], [0.9, 0.9, 0.68, 0.68], [1, 1, 0, 0]
+    predictions = predictions_of([[shy, eager, sure, sure]], ["shy", "eager", "sure", "absent"])
+    events = {"clip0": tuple(Event(label, 0, 2) for label in ("shy", "eager", "sure"))}
+    post = PostProcessing(
+        median_frames=dict.fromkeys(predictions.classes["events"], 1), silence_absent=False, threshold=0.5
+    )
+    tuned = with_tuned_thresholds(post, predictions, Reference.of(events, events, {"clip0": 4}))
+    assert tuned.tuned_thresholds == {"shy": 0.3, "eager": 0.7, "sure": 0.5}
+    decoder = EventDecoder(predictions.classes["events"], tuned, keep_scores=False)
+    assert [event[1:3] for event in decoder.finish(predictions.frames.values.T, 1, 4)] == [(0, 2)] * 4

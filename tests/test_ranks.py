@@ -110,6 +110,8 @@ def test_a_checkpoint_scores_the_same_on_one_rank_and_on_two(tmp_path):
     assert statuses(*as_slurm_tasks([*arguments, f"run_dir={tmp_path}/rank${{oc.env:SLURM_PROCID}}"])) == [0, 0]
     assert [path.name for path in tmp_path.iterdir()] == ["rank0"]
     alone = shutil.copytree(tmp_path / "rank0", tmp_path / "alone", ignore=shutil.ignore_patterns("metrics.*"))
+    stored = checkpoint(alone) | {"selection": {"best": None, "validated_step": -1}}
+    torch.save(stored, alone / "checkpoints/last.ckpt")
     assert statuses(fork(run_train, *arguments, f"run_dir={alone}")) == [0]
     on_one, on_two = (
         read_curves(run / "logs")["validation/student/psds2_exact"] for run in (alone, tmp_path / "rank0")

@@ -173,3 +173,11 @@ def test_events_that_outlast_their_clip_are_named(table, tmp_path, capsys):
     with as_command():
         score_detections(truth, tmp_path / "durations.tsv", truth, [])
     assert "truth.tsv, line 4: cat lasts until 121 s, and b.wav until 120 s" in capsys.readouterr().err
+
+
+def test_files_of_one_name_are_told_apart_by_their_folders(command, tmp_path):
+    header = "filename,onset,offset,event_label\n"
+    (tmp_path / "r.csv").write_text(f"{header}monday\\a.wav,0,1,dog\ntuesday\\a.wav,2,5,dog\n")
+    (tmp_path / "d.csv").write_text(f"{header}./monday/a.flac,0,1,dog\ntuesday/a.flac,0,1,dog\n")
+    output = command("score", "--reference", tmp_path / "r.csv", "--detections", tmp_path / "d.csv", "--json")
+    assert json.loads(output)["frame_f1"] == pytest.approx(1 / 3)

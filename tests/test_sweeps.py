@@ -32,7 +32,7 @@ def table_of(output):
 def test_failed_and_killed_jobs_stop_no_other_and_the_same_command_finishes_the_sweep(tmp_path):
     arguments = [PROJECT / "train.py", "alpha=1.5,0.5,1", "-m", *TINY, "trainer.max_epochs=5"]
     process = start(*arguments, cwd=tmp_path)
-    (error,) = wait_for(lambda: list(tmp_path.glob("sweeps/alpha_*/errors/*.txt")))
+    (error,) = wait_for(lambda: list(tmp_path.glob("sweeps/alpha_*/errors/demo*.txt")))
     sweep = error.parents[1]
     assert "Traceback" in error.read_text() and "alpha=1.5 must lie in" in error.read_text()
     wait_for((sweep / "demo_alpha0.5_seed1/logs").exists)

@@ -8,7 +8,7 @@ from mtl_sed.errors import UserError
 from mtl_sed.nn.network import Network
 from mtl_sed.nn.transfer import transfer
 from mtl_sed.workflows.train import train
-from tests.factories import TINY_BATCH, make_config, write_desed, write_tut
+from tests.factories import TINY_BATCH, make_config, write_desed, write_noise, write_tut
 
 
 @pytest.mark.parametrize("model", ["small", "tonami"])
@@ -46,3 +46,21 @@ def test_a_run_starts_from_another_but_never_from_one_that_knows_its_test_set(tm
         UserError, match=r"needs the model= that it was trained with, which has model\.features\.hop=1024"
     ):
         train(make_config(*desed, "model=fdy_crnn", f"run_dir={tmp_path}/third"))
+
+
+def test_a_class_is_added_to_ones_own_data_on_the_earlier_runs_split(tmp_path, command, quick_scoring, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    files = [write_noise(tmp_path / f"audio/day {n % 2}/{n // 2}.wav", seed=n) for n in range(12)]
+    labels = tmp_path / "Bob's labels.csv"
+    labels.write_text("file,start,end,label\n" + "".join(f"{file},0.1,0.9,dog\n" for file in files))
+    train = ["train", "experiment=fdy", "model=small", "trainer.max_steps=1", *TINY_BATCH, "dataset=custom"]
+    train += ["dataset.root=~/audio", "dataset.events=~/Bob's labels.csv"]
+    command(*train, "run_dir=~/first")
+    learnt = json.loads((tmp_path / "first/run.json").read_text())["data"]["training_recordings"]
+    labels.write_text(labels.read_text() + "".join(f"{tmp_path}/audio/{n}.wav,0.1,0.5,cat\n" for n in learnt[:3]))
+    with pytest.raises(SystemExit, match=f"dataset.split={tmp_path}/first/split.tsv"):
+        command(*train, "run_dir=~/second", "pretrained=~/first")
+    command(*train, "run_dir=~/second", "pretrained=~/first", "dataset.split=~/first/split.tsv")
+    assert (tmp_path / "second/split.tsv").read_text() == (tmp_path / "first/split.tsv").read_text()
+    at_zero = command("detect", tmp_path / "second", files[0], "--threshold", "0")
+    assert [line.split("\t")[1:] for line in at_zero.splitlines()[1:]] == [["0.0", "1.0", "cat"], ["0.0", "1.0", "dog"]]

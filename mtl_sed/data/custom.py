@@ -19,6 +19,7 @@ from mtl_sed.data.split import draw
 from mtl_sed.errors import UserError, some
 from mtl_sed.labels import LABEL_KINDS, Clip, LabelKind
 from mtl_sed.settings import AbsolutePath
+from mtl_sed.tables import write_table
 
 log = logging.getLogger(__name__)
 
@@ -73,6 +74,13 @@ class Custom(CorpusReader):
             if not any(clip.present and sides.get(clip.recording, "training") == side for clip in usable):
                 raise UserError(self._why_none_for(side, scorable))
         return self._corpus(clips, sides)
+
+    def write_split(self, corpus: Corpus, path: Path) -> None:
+        """The held-out files as a table for `dataset.split`. Sections of one file cannot be put in one."""
+        if not self.section_seconds:
+            held_out = {"validation": corpus.validation, "test": corpus.test}
+            rows = {(c.audio.relative_to(self.root.resolve()), side) for side, s in held_out.items() for c in s.clips}
+            write_table(path, ("filename", "split"), sorted(rows))
 
     def read_for_scoring(self, seen: Set[str]) -> Corpus:
         """Unless the split names a test set, that is every recording but those that a run has `seen`."""

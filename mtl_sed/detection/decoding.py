@@ -17,6 +17,7 @@ class EventDecoder:
     def __init__(self, classes: tuple[str, ...], post_processing: PostProcessing, keep_scores: bool) -> None:
         self._classes = classes
         self._post_processing = post_processing
+        self._thresholds = post_processing.event_thresholds(classes)
         self._margin = max(post_processing.median_frames.values()) // 2
         self._waiting: list[np.ndarray] = []  # the frames that are not decoded, after a margin of those that are
         self._received = self._decoded = 0
@@ -56,7 +57,7 @@ class EventDecoder:
         new = slice(self._decoded - origin, stop - origin)
         values = self._post_processing.smoothed(frames).values[:, new]
         stretch = replace(frames, bounds=np.array([0, values.shape[1]]), values=values)
-        for row, first, last in np.transpose(stretch.runs(self._post_processing.threshold)).tolist():
+        for row, first, last in np.transpose(stretch.runs(self._thresholds)).tolist():
             runs, onset, total = self._runs[row], self._decoded + first, float(values[row, first : last + 1].sum())
             if runs and runs[-1][1] == onset:
                 onset, _, earlier_total = runs.pop()

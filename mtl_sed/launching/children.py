@@ -24,6 +24,7 @@ from mtl_sed import stopping
 from mtl_sed.errors import UserError
 
 GRACE_SECONDS = 60  # for the other ranks to notice a failure, and close their logs
+EXIT_SECONDS = 5  # for a process that has reported to clean up
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ def run_in_children(target: str, calls: Sequence[tuple[Any, ...]], environment: 
                 writer.close()
                 children[reader] = child
             outcome = _await(children)
+            for child in children.values():
+                child.join(EXIT_SECONDS)
         finally:
             for child in children.values():
                 child.kill()

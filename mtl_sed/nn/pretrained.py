@@ -65,7 +65,7 @@ class Cnn14Weights:
             path = cache_dir / "weights" / f"{name_or_path}.pth"
             with FileLock(path.with_suffix(".lock")):
                 fetch(ADDRESS.format(quote(release.filename)), f"sha256:{release.sha256}", path)
-        elif not (path := Path(name_or_path)).is_file():
+        elif not (path := Path(name_or_path).expanduser()).is_file():
             raise UserError(f"pretrained={name_or_path} is neither a run's folder, a file nor one of {some(RELEASES)}")
         try:
             with torch.serialization.safe_globals(ARRAY_TYPES):  # type: ignore[arg-type]

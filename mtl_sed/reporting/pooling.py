@@ -123,5 +123,9 @@ def system_names(rows: Sequence[Row]) -> list[str]:
         peers = [other.settings for other in rows if other.settings["experiment"] == row.settings["experiment"]]
         keys = sorted({key for peer in peers for key in peer} - {"alpha"})
         varying = [key for key in keys if any(peer.get(key) != row.settings.get(key) for peer in peers)]
-        names.append(" ".join([row.settings["experiment"], *(f"{key}={row.settings.get(key)}" for key in varying)]))
+        parts = [f"{key}={row.settings.get(key)}" for key in varying if not key.startswith("grouping.")]
+        if len(parts) < len(varying):  # the name of the groups' file is not among the settings
+            groups = sorted(item for item in row.settings.items() if item[0].startswith("grouping."))
+            parts.append("grouping=" + "/".join("+".join(classes) for _, classes in groups))
+        names.append(" ".join([row.settings["experiment"], *parts]))
     return names

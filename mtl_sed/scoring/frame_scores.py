@@ -40,7 +40,7 @@ class FrameScores:
     def clip_of_frame(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.clips)), np.diff(self.bounds))
 
-    def runs(self, threshold: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def runs(self, threshold: float | np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The class, first frame and last frame of each run of frames that score above the threshold."""
         active = self.values > threshold
         continues = np.zeros((len(self.classes), active.shape[1] + 1), bool)  # is a frame in its predecessor's run?
@@ -49,7 +49,7 @@ class FrameScores:
         classes, firsts = np.nonzero(active & ~continues[:, :-1])
         return classes, firsts, np.nonzero(active & ~continues[:, 1:])[1]
 
-    def detect(self, threshold: float) -> dict[str, list[Event]]:
+    def detect(self, threshold: float | np.ndarray) -> dict[str, list[Event]]:
         classes, firsts, lasts = self.runs(threshold)
         columns = (self.clip_of_frame()[firsts], classes, self.onsets[firsts], self.offsets[lasts])
         events: dict[str, list[Event]] = {clip: [] for clip in self.clips}

@@ -1,10 +1,11 @@
 """From a network's scores to those that are thresholded."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
-from pydantic import AfterValidator, PositiveInt
+from pydantic import AfterValidator, Field, PositiveInt
 
 from mtl_sed.scoring.frame_scores import FrameScores
 from mtl_sed.scoring.median import median_filter
@@ -24,7 +25,12 @@ FilterLength = Annotated[PositiveInt, AfterValidator(_odd)]
 class PostProcessing(Settings):
     median_frames: dict[str, FilterLength]
     silence_absent: bool  # no detection of a class in a clip whose clip score is under the threshold
-    threshold: Probability
+    threshold: Probability  # of the published scores, and of tags
+    tuned_thresholds: dict[str, Probability] = Field(default_factory=dict)  # at which a detector reports events
+
+    def event_thresholds(self, classes: Sequence[str]) -> np.ndarray:
+        """(classes, 1)."""
+        return np.array([[self.tuned_thresholds.get(label, self.threshold)] for label in classes])
 
     def __call__(self, predictions: Predictions) -> FrameScores:
         return self.smoothed(replace(predictions.frames, values=self.silenced(predictions)))

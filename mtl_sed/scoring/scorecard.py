@@ -67,6 +67,11 @@ class Scorecard:
         self.overall |= {"frame_f1": frames.f1, "frame_er": frames.error_rate}
         self.per_class |= {"frame_f1": frames.class_f1, "frame_er": frames.class_error_rates}
 
+    def add_tuned_f1(self, detections: Detections) -> None:
+        """Of the events at the thresholds that were tuned on validation, which are those that `detect` reports."""
+        frames = count_segments(detections, self.reference, FRAME_SECONDS)
+        self.overall["tuned_frame_f1"], self.per_class["tuned_frame_f1"] = frames.f1, frames.class_f1
+
     def add_tags(self, predictions: Predictions, task: str, threshold: float) -> None:
         scores, classes = predictions.clip_scores[task], predictions.classes[task]
         present = self.reference.present(task, predictions)

@@ -11,6 +11,8 @@ from mtl_sed.scoring.predictions import Predictions
 from mtl_sed.scoring.reference import Reference
 from mtl_sed.settings import Probability, Settings
 
+THRESHOLDS_TRIED = [percent / 100 for percent in range(10, 95, 5)]
+
 
 class TuningSettings(Settings):
     median_frames: FilterLength  # while epochs are compared, and for any class that is not searched
@@ -39,3 +41,22 @@ class TuningSettings(Settings):
 
         found = for_each_class(best_length, reference.classes)
         return untuned.model_copy(update={"median_frames": untuned.median_frames | found})
+
+
+def with_tuned_thresholds(post: PostProcessing, predictions: Predictions, reference: Reference) -> PostProcessing:
+    """Give each class that occurs the threshold with its highest F1 on frames. PSDS does not depend on them."""
+    if predictions.frame_scores is None:
+        return post
+    scores = post(predictions)
+    present, centres = np.zeros(scores.values.shape, bool), (scores.onsets + scores.offsets) / 2
+    for index, clip in enumerate(scores.clips):
+        frames = scores.frames_of(index)
+        for label, onset, offset in reference.events[clip]:
+            present[scores.classes.index(label), frames] |= (onset <= centres[frames]) & (centres[frames] < offset)
+    candidates = sorted(THRESHOLDS_TRIED, key=lambda threshold: abs(threshold - post.threshold))  # for ties
+    tuned = {}
+    for label, values, truth in zip(scores.classes, scores.values, present, strict=True):
+        if truth.any():
+            found = values > np.array(candidates)[:, None]
+            tuned[label] = candidates[((found & truth).sum(1) / (found.sum(1) + truth.sum())).argmax()]
+    return post.model_copy(update={"tuned_thresholds": tuned})

@@ -85,6 +85,8 @@ class Course(Callback):
         if not (saves or logs or step % schedule.validate_every == 0 or module.device.type == "cpu"):
             return
         reading = self.monitor.read()
+        steps_in_time = (schedule.most_seconds - seconds) * step / seconds
+        self.monitor.bar.total = round(min(schedule.last_step, step + max(steps_in_time, 0)))
         if logs:
             self.curves.add(step, reading | outputs["rates"])
         if saves:
@@ -92,6 +94,8 @@ class Course(Callback):
         if signal:
             raise stopping.Stopped(signal)
         self.validate_if_due(trainer.precision == "bf16-mixed")
+        if is_over:  # again, so that a run that trains on remembers this validation
+            ranks.on_first(lambda: self._save(trainer, seconds))
         self.monitor.start_clock()
 
     def _save(self, trainer: Trainer, seconds: float) -> None:

@@ -56,6 +56,6 @@ def plot_curves(curves: Mapping[str, Mapping[int, float]]) -> Figure:
             axes.plot(steps, values, marker="." if len(steps) < 50 else "", label=name.split("/", 1)[-1])
         axes.set(title=title, xlabel="Step")
         axes.grid(alpha=0.3)
-        if len(axes.lines) > 1:
+        if axes.lines:
             axes.legend(frameon=False)
     return figure

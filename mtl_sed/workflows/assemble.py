@@ -35,6 +35,8 @@ def read_corpus(config: RunConfig) -> Corpus:
 
 
 def build_tasks(config: RunConfig, corpus: Corpus) -> list[Task]:
+    if "acc" in config.tasks and config.grouping:  # at weight 0 too, or a baseline would be stored with a typo
+        Task.of_groups(config.grouping, corpus.event_classes)
     tasks = []
     for name in config.weighting.task_weights(config.tasks):
         lacks = f"experiment={config.experiment} has the task {name}, and dataset={config.dataset.name} has no"
@@ -43,7 +45,7 @@ def build_tasks(config: RunConfig, corpus: Corpus) -> list[Task]:
         if name == "events" and all(clip.events is None for clip in corpus.test.listed):
             raise UserError(f"{lacks} timed events; give dataset.events, or use experiment=tagger or tut_scene")
         if name == "acc" and not config.grouping:
-            raise UserError(f"{lacks} acoustic groups; choose some with grouping=NAME")
+            raise UserError(f"{lacks} acoustic groups; choose some with grouping=NAME, or use experiment=fdy")
         classes = corpus.scene_classes if name == "scene" else corpus.event_classes
         tasks.append(Task.of_groups(config.grouping, classes) if name == "acc" else Task.of_classes(name, classes))
     return tasks

@@ -1,6 +1,7 @@
 """What every command does around its work."""
 
 import logging
+import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -9,6 +10,11 @@ from contextlib import contextmanager
 from tqdm import tqdm
 
 from mtl_sed.errors import UserError
+
+# Both are read when PyTorch loads. Huge pages spare a CPU step most of its page faults. Idle threads that spin for
+# long make it ten times as slow beside any other busy process.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 
 class _AboveProgressBars(logging.Handler):

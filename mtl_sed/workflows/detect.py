@@ -25,13 +25,18 @@ def detect(
     out: Path | None,
     format_name: str | None,
     *,
+    threshold: float | None,
     plot: bool,
     float32: bool,
     overwrite: bool,
 ) -> None:
     detector = Detector.load(model, "cuda" if torch.cuda.is_available() else "cpu")
+    if threshold is not None:
+        detector = detector.at_threshold(threshold)
     names = find_audio(audio)
     format_name = format_name or ("json" if out and out.suffix.lower() == ".json" else "tsv")
+    if out and out.suffix.lower() == ".csv":
+        raise UserError(f"tables are separated by tabs, which spreadsheets open as {out.with_suffix('.tsv')}")
     form = format_named(format_name, detector.network.classes)
     tracks, plots = {}, {}
     plot_folder = out.parent / f"{out.stem}_plots" if out else Path("plots")

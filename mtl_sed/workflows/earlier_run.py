@@ -36,9 +36,10 @@ def start_from(run: RunFolder, network: Network, corpus: Corpus) -> None:
         raise UserError(f"pretrained={run.path} needs the model= that it was trained with, which has {some(differing)}")
     unseen = recordings_of(clip for split, source in corpus.sources() if split != "training" for clip in source.clips)
     if seen := sorted(unseen & learnt_recordings(run)):
+        remedy = f"Keep its split with dataset.split={run.split}" if run.split.exists() else "Hold out others"
         raise UserError(
             f"pretrained={run.path} was trained on recordings that this run validates or tests on: {some(seen)}. "
-            f"If these only share their names, give pretrained={run.model}"
+            f"{remedy}. If they are other audio under the same names, give pretrained={run.model}"
         )
     new = transfer(trained, network)
     log.info("Starting from %s. New classes: %s.", run.path, some(new) or "none")

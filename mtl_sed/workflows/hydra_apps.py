@@ -38,11 +38,11 @@ OVERRIDE = re.compile(r"~[\w@]|\+*\w[\w./@]*=")
 
 OmegaConf.register_new_resolver("user_cache_dir", lambda: platformdirs.user_cache_dir("mtl-sed"))
 OmegaConf.register_new_resolver("jobs_that_fit", jobs_that_fit)
-# Huge pages spare a CPU step most of its page faults. PyTorch reads this when it first allocates.
-os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 def resolved(config: DictConfig) -> Any:
+    if isinstance(OmegaConf.select(config, "experiment", throw_on_resolution_failure=False), DictConfig):
+        raise UserError("an experiment's file has to start with the line: # @package _global_")
     try:
         return OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     except MissingMandatoryValue as error:
@@ -110,7 +110,10 @@ def check_app(config: DictConfig) -> None:
 
 def run_command(command: str, arguments: Sequence[str]) -> None:
     """Hydra reads its overrides from `sys.argv`, in one unbroken row, and knows no flags but its own."""
-    words = ["as_json=true" if (command, word) == ("check", "--json") else _quoted(word) for word in arguments]
+    is_sweep = not {"-m", "--multirun"}.isdisjoint(arguments)
+    words = [
+        "as_json=true" if (command, word) == ("check", "--json") else _quoted(word, is_sweep) for word in arguments
+    ]
     sys.argv[1:] = sorted(words, key=lambda word: not OVERRIDE.match(word))
     if command != "train":
         return {"evaluate": evaluate_app, "check": check_app}[command]()
@@ -125,9 +128,10 @@ def run_command(command: str, arguments: Sequence[str]) -> None:
             summarise(sweep, notes)
 
 
-def _quoted(override: str) -> str:
-    """Hydra's grammar refuses a path with accents, brackets or an equals sign unless it is in quotes."""
+def _quoted(override: str, is_sweep: bool) -> str:
+    """Hydra's grammar refuses a path with accents, brackets, a tilde and the like unless it is in quotes."""
     key, _, value = override.partition("=")
-    if PATH_KEY.fullmatch(key) and re.search(r"[^ -~]|[()\[\]=&#]", value) and value[0] not in "'\"":
-        return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
+    if PATH_KEY.fullmatch(key) and re.search(r"[^ -~]|[()\[\]=&#~'!;]", value) and value[0] not in "'\"":
+        paths = value.split(",") if is_sweep and key != "sweep_dir" else [value]
+        return f"{key}={','.join(QuotedString(path, Quote.single).with_quotes() for path in paths)}"
     return override

@@ -59,6 +59,8 @@ class Results:
                 card.add_thresholded(scores, threshold)
             card.add_exact_psds(scores)
             card.add_frame_counts(detections)
+            if detector.post_processing.tuned_thresholds:
+                card.add_tuned_f1(scores.detect(detector.post_processing.event_thresholds(scores.classes)))
         if "tags" in predictions.classes:
             card.add_tags(predictions, "tags", threshold)
         if "scene" in predictions.classes:

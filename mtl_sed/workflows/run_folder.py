@@ -69,6 +69,7 @@ class RunFolder:
         self.validation = ScoredSplit(path / "validation")
         self.test = ScoredSplit(path / "test")
         self.pseudo_labels = path / "pseudo_labels.tsv"
+        self.split = path / "split.tsv"
         self.logs = path / "logs"
         self.metrics = path / "metrics.json"
 

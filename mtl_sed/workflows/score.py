@@ -2,9 +2,9 @@
 
 import logging
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import TypeVar
 
 import numpy as np
@@ -21,22 +21,27 @@ from mtl_sed.tables import fold, read_lines
 
 log = logging.getLogger(__name__)
 Value = TypeVar("Value")
+Naming = Callable[[str], str]
 
 
 def score_detections(reference_path: Path, durations_path: Path | None, path: Path, extra: Sequence[str]) -> Scorecard:
     """One operating point gives the F1 scores. A folder of DCASE tables is one for each threshold, and gives PSDS."""
     rows = event_rows(reference_path, Vocabulary())
-    listed = _by_clip(events_by_file(rows), reference_path)
+    by_file = events_by_file(rows)
+    # Files of one name in several folders are told apart by their paths.
+    name_of = clip_name if len({*map(clip_name, by_file)}) == len(by_file) else _with_folders
+    listed = _by_clip(by_file, reference_path, name_of)
     first = label_files(path)[0]
     by_threshold = path.is_dir() and format_of(first, read_lines(first)) == "dcase"
-    durations = _durations(reference_path, durations_path, listed) if by_threshold else {}
+    durations = _durations(reference_path, durations_path, listed, name_of) if by_threshold else {}
     if durations is None:
         raise UserError("PSDS counts false positives an hour, so it needs --durations")
     card = _scorecard(listed, listed, durations)
-    _mention_late(rows, _by_clip(read_durations(durations_path), durations_path) if durations_path else durations)
+    given = _by_clip(read_durations(durations_path), durations_path, name_of) if durations_path else durations
+    _mention_late(rows, given, name_of)
     points = []
     for file in tables_in(path) if by_threshold else [path]:
-        points.append(_by_clip(read_events(file, [*extra, *card.reference.classes]), file))
+        points.append(_by_clip(read_events(file, [*extra, *card.reference.classes]), file, name_of))
         _require_listed(points[-1], listed, file)
     if by_threshold:
         if len(points) != len(THRESHOLDS):
@@ -101,16 +106,22 @@ def _scorecard(
     return Scorecard(reference)
 
 
-def _mention_late(rows: Iterable[Row[Event | None]], durations: Mapping[str, float]) -> None:
+def _mention_late(
+    rows: Iterable[Row[Event | None]], durations: Mapping[str, float], name_of: Naming = clip_name
+) -> None:
     """They stay as they are: published scores count the few that DESED has."""
-    if late := past_the_end(rows, lambda filename: durations.get(clip_name(filename), math.inf)):
+    if late := past_the_end(rows, lambda filename: durations.get(name_of(filename), math.inf)):
         log.warning("Some events of the reference outlast their clip:\n  %s", late)
 
 
-def _by_clip(by_filename: Mapping[str, Value], path: Path) -> dict[str, Value]:
+def _with_folders(filename: str) -> str:
+    return (PureWindowsPath(filename).parent / clip_name(filename)).as_posix()
+
+
+def _by_clip(by_filename: Mapping[str, Value], path: Path, name_of: Naming = clip_name) -> dict[str, Value]:
     by_clip = {}
     for filename, value in by_filename.items():
-        if (name := clip_name(filename)) in by_clip:
+        if (name := name_of(filename)) in by_clip:
             raise UserError(f"{path} has two file names for the clip {name}, one of them {filename}")
         by_clip[name] = value
     return by_clip
@@ -124,14 +135,16 @@ def _require_listed(clips: Iterable[str], listed: Mapping[str, object], path: Pa
         )
 
 
-def _durations(reference_path: Path, path: Path | None, clips: Iterable[str]) -> dict[str, float] | None:
+def _durations(
+    reference_path: Path, path: Path | None, clips: Iterable[str], name_of: Naming = clip_name
+) -> dict[str, float] | None:
     """From the table given, or the one that DESED keeps beside the reference."""
     if path is None:
         beside = (reference_path.parent / name for name in (f"{reference_path.stem}_durations.tsv", "durations.tsv"))
         if (path := next(filter(Path.is_file, beside), None)) is None:
             return None
         log.info("Durations: %s", path)
-    durations = _by_clip(read_durations(path), path)
+    durations = _by_clip(read_durations(path), path, name_of)
     if lacking := [clip for clip in clips if clip not in durations]:
         raise UserError(f"{path} has no duration for {some(lacking)}")
     return durations

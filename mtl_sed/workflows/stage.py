@@ -8,6 +8,7 @@ from typing import Any
 
 from mtl_sed import plots, ranks
 from mtl_sed.data.corpus import Corpus, labels_digest, recordings_of
+from mtl_sed.data.custom import Custom
 from mtl_sed.data.module import SoundDataModule
 from mtl_sed.detector import Detector
 from mtl_sed.errors import UserError
@@ -15,6 +16,7 @@ from mtl_sed.files import write_json
 from mtl_sed.labels import LabelKind
 from mtl_sed.nn.network import Network
 from mtl_sed.scoring.scorecard import Scorecard
+from mtl_sed.scoring.tuning import with_tuned_thresholds
 from mtl_sed.training.curves import Listener, plot_curves, read_curves
 from mtl_sed.training.validation import Choice, Selection
 from mtl_sed.workflows.assemble import build_data, build_network, build_system
@@ -58,6 +60,8 @@ def run_stage(
 
     def finish() -> None:
         detector = _tune(run, config, Detector(_chosen(network, choice, config), untuned), choice, data)
+        if isinstance(config.dataset, Custom):
+            config.dataset.write_split(corpus, run.split)
         run.test.save(predict(detector, data.test), reference_of(data.test))
         plots.save(plot_curves(read_curves(run.logs)), run.path / "plots" / "curves.png")
         finished.append(Results.of(detector, *run.test.load()))
@@ -107,7 +111,10 @@ def _tune(run: RunFolder, config: RunConfig, untuned: Detector, choice: Choice, 
     """Save the detector with the post-processing that suits it best on validation, and its scores there."""
     predictions, reference = predict(untuned, data.validation), reference_of(data.validation)
     run.validation.save(predictions, reference)
-    detector = Detector(untuned.network, config.post_processing.tuned(predictions, reference))
+    post_processing = with_tuned_thresholds(
+        config.post_processing.tuned(predictions, reference), predictions, reference
+    )
+    detector = Detector(untuned.network, post_processing)
     detector.save(run.model)
     card = Results.of(detector, predictions, reference, official=False).card
     summary = card.metrics | {"network": choice.network, "step": choice.step}
