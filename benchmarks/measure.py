@@ -1,10 +1,8 @@
 """What the benchmarks share: their rows, their clocks and the floor."""
 
-import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +12,11 @@ import torch
 
 PROJECT = Path(__file__).parents[1]
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+REPORTING_PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print("peak", resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 class Row(NamedTuple):
@@ -44,17 +47,15 @@ class Finished(NamedTuple):
 
 
 def run_python(*arguments: object) -> Finished:
-    """A process of its own, so that its peak memory is its own."""
-    with tempfile.TemporaryFile("w+") as output:
-        start = time.perf_counter()
-        process = subprocess.Popen([sys.executable, *map(str, arguments)], cwd=PROJECT, stdout=output, stderr=output)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        output.seek(0)
-        text = output.read()
-    if status:
-        sys.exit(text)
-    return Finished(text, seconds, usage.ru_maxrss / 1e6)
+    """Started from a small process, since Linux counts the memory of a child's parent into its peak."""
+    command = [sys.executable, "-c", REPORTING_PEAK, sys.executable, *map(str, arguments)]
+    start = time.perf_counter()
+    process = subprocess.run(command, cwd=PROJECT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    seconds = time.perf_counter() - start
+    if process.returncode:
+        sys.exit(process.stdout)
+    output, _, kilobytes = process.stdout.rpartition("peak ")
+    return Finished(output, seconds, int(kilobytes) / 1e6)
 
 
 def run_cli(*arguments: object) -> Finished:
