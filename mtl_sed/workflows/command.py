@@ -12,7 +12,7 @@ from tqdm import tqdm
 from mtl_sed.errors import UserError
 
 # Both are read when PyTorch loads. Huge pages spare a CPU step most of its page faults. Idle threads that spin for
-# long make it ten times as slow beside any other busy process.
+# long make it several times as slow beside any other busy process.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
