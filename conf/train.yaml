@@ -34,9 +34,12 @@ loss:
   weak_weight: 1
   sum_frames: false
 
-optimizer: # Adam
+optimizer:
+  name: adam # or muon
   lr: 1.0e-3
+  weight_decay: 0
   ramp_epochs: 50
+  fitted: null # {rise: SHARE, fall: SHARE} fits the rate to whichever of the trainer's limits comes first
 
 teacher: # null trains without one
   decay: 0.999
@@ -48,6 +51,7 @@ selection: # on validation
   networks: [student, teacher]
 
 post_processing:
+  method: median # boxes; or best, for whichever does better on validation
   median_frames: 7
   search_up_to: 51 # null keeps median_frames for every class
   silence_absent: true

@@ -26,7 +26,7 @@ from mtl_sed.scoring.postprocessing import PostProcessing
 from mtl_sed.scoring.predictions import ClipOutput, Predictions
 from mtl_sed.settings import Settings
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DESCRIPTION_FILE = "detector.json"
 WEIGHTS_FILE = "weights.safetensors"
 
@@ -153,8 +153,8 @@ class Detector:
             raise UserError(f"{path} holds no trained model: there is no model/{DESCRIPTION_FILE}{hint}")
         description_path, weights_path = folders[0] / DESCRIPTION_FILE, folders[0] / WEIGHTS_FILE
         stored = read_json(description_path)
-        if stored.get("format_version") == 1:  # which has no tuned thresholds, and so detects at its one
-            stored["format_version"] = 2
+        if stored.get("format_version") in (1, 2):  # the fields that they lack have their behaviour as defaults
+            stored["format_version"] = 3
         require_format(stored.get("format_version"), FORMAT_VERSION, description_path)
         description = _Description.parse(stored, description_path)
         network = Network(description.network, description.classes)

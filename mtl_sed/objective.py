@@ -1,43 +1,17 @@
-"""The loss: masked terms for each task, and a weighting between tasks."""
+"""The loss: masked terms for each task, and their weighted sum."""
 
-from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple, Self
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat, model_validator
-from torch import Tensor
+from pydantic import NonNegativeFloat
+from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
 from mtl_sed.batch import Batch, Outputs, probabilities
 from mtl_sed.settings import Settings
-from mtl_sed.tasks import TaskName, is_exclusive
-
-
-class Weighting(Settings):
-    name: Literal["convex", "additive"]
-    alpha: float
-    auxiliary_shares: dict[TaskName, PositiveFloat]
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.name == "convex" and not 0 < self.alpha <= 1:
-            raise ValueError(f"alpha={self.alpha:g} must lie in (0, 1]: it weighs events, and 1 - alpha the rest")
-        if self.alpha < 0:
-            raise ValueError(f"alpha={self.alpha:g} must not be negative")
-        return self
-
-    @property
-    def auxiliary_weight(self) -> float:
-        return 1 - self.alpha if self.name == "convex" else self.alpha
-
-    def task_weights(self, tasks: Sequence[TaskName]) -> dict[TaskName, float]:
-        """The first task is the main one. Tasks of weight 0 are left out, and get no branch."""
-        main, *auxiliary = tasks
-        if not auxiliary or self.auxiliary_weight == 0:
-            return {main: 1.0}
-        shares = {task: self.auxiliary_shares.get(task, 1.0) for task in auxiliary}
-        weights = {task: self.auxiliary_weight * share / sum(shares.values()) for task, share in shares.items()}
-        return {main: self.alpha if self.name == "convex" else 1.0, **weights}
+from mtl_sed.tasks import is_exclusive
+from mtl_sed.weighting import TaskWeights
 
 
 class LossSettings(Settings):
@@ -72,24 +46,25 @@ class Consistency(NamedTuple):
         return _masked_mean((found.frames - wanted.frames).square().mean(-1), self.audible) + on_clips
 
 
-class Objective:
-    def __init__(self, weights: Mapping[TaskName, float], loss: LossSettings) -> None:
-        self.weights = dict(weights)
+class Objective(nn.Module):
+    def __init__(self, weights: TaskWeights, loss: LossSettings) -> None:
+        super().__init__()
+        self.weights = weights
         self.loss = loss
 
-    def __call__(
+    def forward(
         self, batch: Batch, logits: Mapping[str, Outputs], consistencies: Mapping[str, Consistency]
     ) -> dict[str, Tensor]:
         """Each term as `task/term`, each task's loss as `task`, and their weighted sum as `total`."""
         losses: dict[str, Tensor] = {}
-        for task in self.weights:
+        for task in self.weights.tasks:
             terms = self._supervised(batch, task, logits[task])
             loss = torch.stack(list(terms.values())).sum()
             for name, consistency in consistencies.items():
                 terms[name] = consistency.disagreement(task)
                 loss = loss + consistency.weight * terms[name]
             losses |= {f"{task}/{name}": term for name, term in terms.items()} | {task: loss}
-        losses["total"] = torch.stack([weight * losses[task] for task, weight in self.weights.items()]).sum()
+        losses["total"] = self.weights(losses)
         return losses
 
     def _supervised(self, batch: Batch, task: str, logits: Outputs) -> dict[str, Tensor]:

@@ -105,10 +105,11 @@ def class_durations(seconds: Mapping[str, tuple[float, float]]) -> Figure:
 
 
 @LITERAL_TEXT
-def against_alpha(curves: Mapping[str, Mapping[str, Sequence[tuple[float, list[float]]]]]) -> Figure:
-    """From metric -> system -> each alpha with its seeds' scores. Alphas are evenly spaced, so that 0 has a place."""
+def against_alpha(curves: Mapping[str, Mapping[str, Sequence[tuple[float | None, list[float]]]]]) -> Figure:
+    """From metric -> system -> each alpha with its seeds' scores. Even spacing gives 0 a place, and None (learned)."""
     figure = Figure(figsize=(2 + 3.4 * len(curves), 3.8), layout="constrained")
-    alphas = sorted({alpha for systems in curves.values() for points in systems.values() for alpha, _ in points})
+    found = {alpha for systems in curves.values() for points in systems.values() for alpha, _ in points}
+    alphas = sorted(found, key=lambda alpha: np.inf if alpha is None else alpha)
     names = list(dict.fromkeys(name for systems in curves.values() for name in systems))
     handles = {}
     for axes, (metric, systems) in zip(figure.subplots(1, len(curves), squeeze=False)[0], curves.items(), strict=True):
@@ -117,7 +118,7 @@ def against_alpha(curves: Mapping[str, Mapping[str, Sequence[tuple[float, list[f
             spread = [np.std(scores, ddof=1) if len(scores) > 1 else 0 for _, scores in points]
             places, colour = [alphas.index(alpha) for alpha, _ in points], f"C{names.index(name)}"
             handles[name] = axes.errorbar(places, means, spread, marker="o", capsize=3, color=colour)
-        axes.set_xticks(range(len(alphas)), [f"{alpha:g}" for alpha in alphas])
+        axes.set_xticks(range(len(alphas)), ["learned" if alpha is None else f"{alpha:g}" for alpha in alphas])
         axes.set(xlabel="alpha", title=metric)
         axes.grid(alpha=0.3)
     figure.legend(handles.values(), handles.keys(), loc="outside lower center", ncols=3, frameon=False)

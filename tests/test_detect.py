@@ -17,7 +17,7 @@ from mtl_sed import Detector
 from mtl_sed.annotations import read_events, read_tags
 from mtl_sed.audio import audio_seconds, read_mono, read_spans
 from mtl_sed.data.corpus import Source
-from mtl_sed.detection.decoding import EventDecoder
+from mtl_sed.detection.decoding import event_decoder
 from mtl_sed.detection.overview import MOST_COLUMNS, Overview
 from mtl_sed.detection.pipeline import Pipeline
 from mtl_sed.detection.stitching import Stitcher
@@ -182,13 +182,17 @@ def test_a_window_silences_only_the_frames_that_no_other_hears():
     assert np.concatenate([before, stitcher.rest()])[:, 0] == pytest.approx([0.8, 0.8, 0.7, 0.5, 0.1, 0.1])
 
 
+@pytest.mark.parametrize("method", ["median", "boxes"])
 @given(st.integers(1, 300), st.integers(1, 40), st.integers(1, 40))
-def test_decoding_in_stretches_equals_decoding_at_once(frames, stretch, piece):
+def test_decoding_in_stretches_equals_decoding_at_once(method, frames, stretch, piece):
     scores = np.random.default_rng(frames).random((frames, 2), np.float32)
-    post_processing = PostProcessing(median_frames={"a": 3, "b": 21}, silence_absent=False, threshold=0.5)
+    boxes = {"a": {"half_window": 1, "join_ratio": 20}, "b": {"half_window": 9, "join_ratio": 2}}
+    post_processing = PostProcessing(
+        method=method, median_frames={"a": 3, "b": 21}, boxes=boxes, silence_absent=False, threshold=0.5
+    )
     whole = post_processing.smoothed(FrameScores.join("ab", {"clip": (np.arange(frames + 1), scores)}))
     decoder, (*pieces, last) = (
-        EventDecoder(("a", "b"), post_processing, True),
+        event_decoder(("a", "b"), post_processing, True),
         np.split(scores, range(0, frames, piece)),
     )
     with pytest.MonkeyPatch.context() as patch:
@@ -197,7 +201,7 @@ def test_decoding_in_stretches_equals_decoding_at_once(frames, stretch, piece):
             decoder.add(part)
     events = decoder.finish(last, 1, frames)
     assert sorted(event[:3] for event in events) == whole.detect(0.5)["clip"]
-    np.testing.assert_array_equal(decoder.frame_scores.T, whole.values)
+    np.testing.assert_array_equal(decoder.frame_scores.T, whole.values.astype(np.float32))
     for label, onset, offset, confidence in events:
         assert confidence == pytest.approx(whole.values["ab".index(label), onset:offset].mean(), abs=1e-4)
 

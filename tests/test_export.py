@@ -42,7 +42,9 @@ def test_any_batch_and_length_gets_the_detectors_scores(exported):
 def test_the_metadata_is_enough_to_decode(exported):
     stored = onnxruntime.InferenceSession(exported).get_modelmeta().custom_metadata_map
     description = json.loads((RUN / "model/detector.json").read_text())
-    description["post_processing"].setdefault("tuned_thresholds", {})
+    description["post_processing"] = {"method": "median", "boxes": {}, "tuned_thresholds": {}} | description[
+        "post_processing"
+    ]
     for key in ("classes", "post_processing"):
         assert json.loads(stored[key]) == description[key]
     assert (int(stored["sample_rate"]), float(stored["frame_seconds"])) == (RATE, 0.128)

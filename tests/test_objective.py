@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from mtl_sed.batch import Outputs, Targets, probabilities
-from mtl_sed.objective import Consistency, LossSettings, Objective, Weighting
+from mtl_sed.objective import Consistency, LossSettings, Objective
+from mtl_sed.weighting import TaskWeights, Weighting
 from tests.factories import make_batch
 
 FOCAL = LossSettings(gamma=0.625, zeta=1, weak_weight=1)
@@ -54,7 +55,7 @@ def test_labels_reach_only_their_own_clips_wherever_those_stand_and_never_paddin
     batch = make_batch([2, 1, 0, 0], frames=6)
     batch.audible[3, 4:] = False
     logits = random_logits(batch)
-    Objective({"events": 1}, FOCAL)(batch, logits, {})["total"].backward()
+    Objective(TaskWeights({"events": 1}), FOCAL)(batch, logits, {})["total"].backward()
     assert logits["events"].frames.grad.abs().sum(-1).bool().sum(1).tolist() == [0, 0, 6, 4]
     assert logits["events"].clip.grad.abs().sum(-1).bool().tolist() == [False, True, False, False]
 
@@ -65,7 +66,7 @@ def test_consistency_reaches_unlabelled_clips_and_a_batch_needs_no_labels():
     logits = random_logits(batch)
     wanted = {"events": probabilities("events", random_logits(batch)["events"])}
     consistency = Consistency(logits, wanted, batch.audible, 2)
-    losses = Objective({"events": 1}, FOCAL)(batch, logits, {"consistency": consistency})
+    losses = Objective(TaskWeights({"events": 1}), FOCAL)(batch, logits, {"consistency": consistency})
     losses["total"].backward()
     assert losses["total"] == 2 * losses["events/consistency"]
     assert logits["events"].frames.grad.abs().sum(-1).bool().sum(1).tolist() == [6, 4]
@@ -74,7 +75,7 @@ def test_consistency_reaches_unlabelled_clips_and_a_batch_needs_no_labels():
 def test_weak_weight_scales_the_tags_term_alone():
     batch = make_batch([0, 1], frames=6)
     logits, lighter = random_logits(batch), FOCAL.model_copy(update={"weak_weight": 0.25})
-    full, light = (Objective({"events": 1}, loss)(batch, logits, {}) for loss in (FOCAL, lighter))
+    full, light = (Objective(TaskWeights({"events": 1}), loss)(batch, logits, {}) for loss in (FOCAL, lighter))
     torch.testing.assert_close(light["total"], full["events/frames"] + full["events/clip"] / 4)
 
 
@@ -82,7 +83,7 @@ def test_scene_loss_is_softmax_cross_entropy_of_labelled_clips():
     batch, logits = make_batch([0, 0, 2], frames=2), torch.randn(3, 4)
     known = torch.tensor([True, True, False])
     batch.targets["scene"] = Targets(torch.zeros(3, 2, 4), torch.zeros(3).bool(), torch.eye(4)[[1, 3, 0]], known)
-    loss = Objective({"scene": 1}, FOCAL)(batch, {"scene": Outputs(None, logits)}, {})["total"]
+    loss = Objective(TaskWeights({"scene": 1}), FOCAL)(batch, {"scene": Outputs(None, logits)}, {})["total"]
     torch.testing.assert_close(loss, torch.nn.functional.cross_entropy(logits[:2], torch.tensor([1, 3])))
 
 
@@ -90,5 +91,5 @@ def test_equation_9_as_written_is_12500_times_the_mean():
     batch = make_batch([0, 0], frames=500, bands=1)
     batch.targets["events"] = batch.targets["events"]._replace(frames=torch.ones(2, 500, 25), clip=torch.zeros(2, 25))
     logits, summed = random_logits(batch), FOCAL.model_copy(update={"sum_frames": True})
-    mean, total = (Objective({"events": 1}, loss)(batch, logits, {})["total"] for loss in (FOCAL, summed))
+    mean, total = (Objective(TaskWeights({"events": 1}), loss)(batch, logits, {})["total"] for loss in (FOCAL, summed))
     torch.testing.assert_close(total, 12_500 * mean)

@@ -11,6 +11,7 @@ from mtl_sed.nn import chunks
 from mtl_sed.nn.layout import ChannelsLastConv
 from mtl_sed.nn.max_block import MaxBlock
 from mtl_sed.objective import Consistency, LossSettings, Objective
+from mtl_sed.weighting import TaskWeights
 from tests.factories import DEVICES, make_batch, make_network
 
 NO_DROPOUT = ("model.conv_dropout=0", "model.head_dropout=0")
@@ -53,7 +54,9 @@ def step_both(ours, textbook, device, autocast=False):
             taught = ours(other, batch.audible)
         logits = ours(batch.mels, batch.audible)
         wanted = {task: probabilities(task, outputs) for task, outputs in taught.items()}
-        objective = Objective({"events": 0.8, "acc": 0.2}, LossSettings(gamma=0.625, zeta=1, weak_weight=1))
+        objective = Objective(
+            TaskWeights({"events": 0.8, "acc": 0.2}), LossSettings(gamma=0.625, zeta=1, weak_weight=1)
+        )
         loss = objective(batch, logits, {"teacher": Consistency(logits, wanted, batch.audible, 2)})["total"]
     loss.backward()
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mtl_sed.detection.decoding import EventDecoder
+from mtl_sed.detection.decoding import event_decoder
 from mtl_sed.labels import Event
 from mtl_sed.scoring.postprocessing import PostProcessing
 from mtl_sed.scoring.predictions import ClipOutput, Predictions
@@ -66,5 +66,5 @@ def test_each_class_that_occurs_gets_the_threshold_that_suits_it():
     )
     tuned = with_tuned_thresholds(post, predictions, Reference.of(events, events, {"clip0": 4}))
     assert tuned.tuned_thresholds == {"shy": 0.3, "eager": 0.7, "sure": 0.5}
-    decoder = EventDecoder(predictions.classes["events"], tuned, keep_scores=False)
+    decoder = event_decoder(predictions.classes["events"], tuned, keep_scores=False)
     assert [event[1:3] for event in decoder.finish(predictions.frames.values.T, 1, 4)] == [(0, 2)] * 4

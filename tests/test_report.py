@@ -37,6 +37,7 @@ def save_scores(run, names, found):
     durations = dict.fromkeys(names, 1.0)
     run.test.save(Predictions.of(outputs, durations, {"events": ("car",)}, 1), Reference.of_clips(clips, durations))
     post_processing = {"median_frames": {"car": 1}, "silence_absent": False, "threshold": 0.5}
+    post_processing["boxes"] = {"car": {"half_window": 1, "join_ratio": 2}}
     write_json(run.model / "detector.json", {"post_processing": post_processing})
 
 
@@ -122,6 +123,41 @@ def test_each_setting_is_compared_with_its_closest_baseline_on_the_same_clips(ad
         "alpha=0.5 has no events baseline that was scored on the same clips"
         in (tmp_path / "sweep/report/report.md").read_text()
     )
+
+
+def test_groups_meet_random_ones_and_learned_weights_the_best_alpha_on_validation(add_run, report):
+    def add(name, hits, method="auto", **settings):
+        for seed in (1, 2):
+            add_run(
+                hits,
+                10 - hits,
+                seed=seed,
+                name=f"{name}{seed}",
+                tasks=["events", "acc"],
+                grouping={"method": method},
+                **settings,
+            )
+
+    add("low", 10, alpha=0.1, chosen=0.2), add("high", 5, alpha=0.2, chosen=0.3)
+    add("dealt", 1, "random", alpha=0.1, chosen=0.9)
+    add("learned", 10, alpha=None, weighting={"name": "learned", "lr": 0.03})
+    found = {
+        (row["setting"], row["baseline"]): row["verdict"] for row in report("controls") if row["metric"] == "frame_f1"
+    }
+    fixed = "tut_mtl weighting.name=additive grouping="
+    assert found == {
+        (f"{fixed}auto alpha=0.1", f"{fixed}random alpha=0.1"): "better",
+        ("tut_mtl weighting.name=learned grouping=auto", f"{fixed}auto alpha=0.2"): "better",
+    }
+
+
+def test_boxes_meet_median_filters_on_the_same_scores(add_run, report, monkeypatch):
+    monkeypatch.setattr("mtl_sed.scoring.boxes.BoxFilter.__call__", lambda _, values, bounds: np.ones_like(values))
+    for seed in (1, 2):
+        add_run(5, 5, alpha=0, seed=seed, post_processing={"method": "best"})
+    (line,) = (row for row in report("controls") if row["metric"] == "frame_f1")
+    assert (line["setting"], line["baseline"]) == ("tut_mtl alpha=0 with boxes", "tut_mtl alpha=0 with median")
+    assert float(line["difference"]) == pytest.approx(1 / 3, abs=1e-4)
 
 
 def test_published_figures_stand_only_beside_the_real_labels_in_all_folds(add_run, report, tmp_path):

@@ -12,7 +12,8 @@ from pytorch_lightning import Callback, Trainer
 from mtl_sed.errors import UserError
 from mtl_sed.scoring.selection import SelectionSettings
 from mtl_sed.stopping import Stopped, at_once
-from mtl_sed.training.system import MultiTaskSystem, ramp
+from mtl_sed.training.optimizer import ramp
+from mtl_sed.training.system import MultiTaskSystem
 from mtl_sed.workflows.assemble import build_network, build_system
 from mtl_sed.workflows.train import train
 from tests.factories import DEVICES, PROJECT, TINY_BATCH, TINY_CORPUS, make_config, make_data, write_desed, write_tut

@@ -19,6 +19,7 @@ shared:
   time_pooling: [2, 2, 1, 1, 1, 1]
 frame_branch: { block: cnn14, channels: [], band_pooling: [], time_pooling: [] }
 clip_branch: ${.frame_branch}
+shared_blocks: null # a number of blocks, or all, which shares the GRU too; null shares those of `shared`
 frame_head: { gru_units: 1024, gru_layers: 2, hidden_units: null, attention: true }
 clip_head: { hidden_units: null, flatten: false }
 conv_dropout: 0.2

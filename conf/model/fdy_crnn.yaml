@@ -23,6 +23,7 @@ frame_branch: # events and ACC each get one
   band_pooling: [2, 2, 2, 2, 2, 2]
   time_pooling: [2, 1, 1, 1, 1, 1]
 clip_branch: ${.frame_branch} # the scene's
+shared_blocks: null # a number of blocks, or all, which shares the GRU too; null shares those of `shared`
 frame_head: { gru_units: 128, gru_layers: 2, hidden_units: null, attention: true }
 clip_head: { hidden_units: null, flatten: false }
 conv_dropout: 0.5

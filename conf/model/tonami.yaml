@@ -24,6 +24,7 @@ clip_branch:
   channels: [64, 16]
   band_pooling: [1, 1]
   time_pooling: [10, 5]
+shared_blocks: null # a number of blocks, or all, which shares the GRU too; null shares those of `shared`
 frame_head: { gru_units: 32, gru_layers: 1, hidden_units: 32, attention: false }
 clip_head: { hidden_units: null, flatten: true }
 conv_dropout: 0

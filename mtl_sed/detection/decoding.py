@@ -1,24 +1,33 @@
 """From a recording's frame scores to its events, a stretch at a time."""
 
+from abc import ABC, abstractmethod
 from dataclasses import replace
 
 import numpy as np
 
 from mtl_sed.detection.result import DetectedEvent
+from mtl_sed.scoring.boxes import BoxFinder
 from mtl_sed.scoring.frame_scores import FrameScores
 from mtl_sed.scoring.postprocessing import PostProcessing
 
 STRETCH_FRAMES = 4096
 
 
-class EventDecoder:
+def event_decoder(classes: tuple[str, ...], post_processing: PostProcessing, keep_scores: bool) -> "EventDecoder":
+    return (_BoxDecoder if post_processing.method == "boxes" else _MedianDecoder)(classes, post_processing, keep_scores)
+
+
+class EventDecoder(ABC):
     """Gives what filtering and thresholding all frames at once would, without holding them."""
 
-    def __init__(self, classes: tuple[str, ...], post_processing: PostProcessing, keep_scores: bool) -> None:
+    def __init__(
+        self, classes: tuple[str, ...], post_processing: PostProcessing, keep_scores: bool, margin: int
+    ) -> None:
+        """A frame is decoded once the `margin` of frames after it is known."""
         self._classes = classes
         self._post_processing = post_processing
         self._thresholds = post_processing.event_thresholds(classes)
-        self._margin = max(post_processing.median_frames.values()) // 2
+        self._margin = margin
         self._waiting: list[np.ndarray] = []  # the frames that are not decoded, after a margin of those that are
         self._received = self._decoded = 0
         self._runs: list[list[tuple[int, int, float]]] = [[] for _ in classes]  # first frame, stop, sum of scores
@@ -33,12 +42,12 @@ class EventDecoder:
         self._waiting.append(scores)
         self._received += len(scores)
         if self._received - self._margin >= self._decoded + STRETCH_FRAMES:
-            self._decode_up_to(self._received - self._margin)
+            self._decode_up_to(self._received - self._margin, is_last=False)
 
     def finish(self, last_scores: np.ndarray, frame_seconds: float, seconds: float) -> tuple[DetectedEvent, ...]:
         self._waiting.append(last_scores)
         self._received += len(last_scores)
-        self._decode_up_to(self._received)
+        self._decode_up_to(self._received, is_last=True)
 
         def time(frame: int) -> float:
             return round(min(frame * frame_seconds, seconds), 6)
@@ -50,11 +59,23 @@ class EventDecoder:
         ]
         return tuple(sorted(events, key=lambda event: event.onset))
 
-    def _decode_up_to(self, stop: int) -> None:
+    def _decode_up_to(self, stop: int, is_last: bool) -> None:
         scores = np.concatenate(self._waiting)
         origin = self._received - len(scores)
-        frames = FrameScores.join(self._classes, {"": (np.arange(len(scores) + 1), scores)})
         new = slice(self._decoded - origin, stop - origin)
+        self._decode(FrameScores.join(self._classes, {"": (np.arange(len(scores) + 1), scores)}), new, is_last)
+        self._waiting, self._decoded = [scores[max(0, new.stop - self._margin) :]], stop
+
+    @abstractmethod
+    def _decode(self, frames: FrameScores, new: slice, is_last: bool) -> None:
+        """Add to the runs and the kept scores."""
+
+
+class _MedianDecoder(EventDecoder):
+    def __init__(self, classes: tuple[str, ...], post_processing: PostProcessing, keep_scores: bool) -> None:
+        super().__init__(classes, post_processing, keep_scores, max(post_processing.median_frames.values()) // 2)
+
+    def _decode(self, frames: FrameScores, new: slice, is_last: bool) -> None:
         values = self._post_processing.smoothed(frames).values[:, new]
         stretch = replace(frames, bounds=np.array([0, values.shape[1]]), values=values)
         for row, first, last in np.transpose(stretch.runs(self._thresholds)).tolist():
@@ -65,4 +86,22 @@ class EventDecoder:
             runs.append((onset, self._decoded + last + 1, total))
         if self._kept is not None:
             self._kept += values.T.astype(np.float32).tobytes()
-        self._waiting, self._decoded = [scores[max(0, new.stop - self._margin) :]], stop
+
+
+class _BoxDecoder(EventDecoder):
+    def __init__(self, classes: tuple[str, ...], post_processing: PostProcessing, keep_scores: bool) -> None:
+        filters = [post_processing.boxes[label] for label in classes]
+        super().__init__(classes, post_processing, keep_scores, max(box.half_window for box in filters))
+        self._finders = [BoxFinder(box) for box in filters]
+
+    def _decode(self, frames: FrameScores, new: slice, is_last: bool) -> None:
+        if self._kept is not None:
+            self._kept += np.zeros_like(frames.values[:, new], np.float32).tobytes()
+        kept, origin = self.frame_scores, self._decoded - new.start
+        for row, finder in enumerate(self._finders):
+            for first, stop, total in finder.advance(frames.values[row], new, is_last).tolist():
+                first, stop, score = origin + int(first), origin + int(stop), total / (stop - first)
+                if score > self._thresholds[row, 0]:
+                    self._runs[row].append((first, stop, total))
+                if kept is not None:
+                    kept[first:stop, row] = score

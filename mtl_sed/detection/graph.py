@@ -1,4 +1,4 @@
-"""Detection up to the median filter as one graph of tensor operations, for export."""
+"""Detection up to the median filter or the boxes as one graph of tensor operations, for export."""
 
 import torch
 from torch import Tensor, nn

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mtl_sed.detection.decoding import EventDecoder
+from mtl_sed.detection.decoding import event_decoder
 from mtl_sed.detection.overview import Overview
 from mtl_sed.detection.result import Detection
 from mtl_sed.detection.stitching import Stitcher
@@ -26,7 +26,7 @@ class Recording:
         self._settings, self._classes, self._post_processing = network.settings, network.classes, post_processing
         self._events = network.classes.get("events", ())
         self._stitcher = Stitcher(len(self._events))
-        self._decoder = EventDecoder(self._events, post_processing, scores) if self._events else None
+        self._decoder = event_decoder(self._events, post_processing, scores) if self._events else None
         self._overview = Overview(network.settings.features.bands) if overview else None
         self._scene_sums = np.zeros(len(network.classes.get("scene", ())))
         self._tag_peaks = np.zeros(len(network.classes.get("tags", ())))

@@ -31,7 +31,8 @@ def safe_name(value: object) -> str:
 
 def run_name(config: Mapping[str, Any]) -> str:
     experiment, alpha, seed = (safe_name(config[key]) for key in ("experiment", "alpha", "seed"))
-    return f"{experiment}_alpha{alpha.removesuffix('.0')}_seed{seed}"
+    weights = "learned" if config["alpha"] is None else f"alpha{alpha.removesuffix('.0')}"
+    return f"{experiment}_{weights}_seed{seed}"
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """Stacks of convolutional blocks."""
 
 import math
-from typing import Literal, Self
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Self
 
 import torch
 from pydantic import PositiveInt, model_validator
@@ -14,11 +15,20 @@ from mtl_sed.nn.max_block import MaxBlock
 from mtl_sed.nn.norm import BatchNorm
 from mtl_sed.settings import Settings
 
+BlockKind = Literal["gated", "dynamic", "max", "cnn14"]
+
+
+class Block(NamedTuple):
+    kind: BlockKind
+    kernel: tuple[int, int]
+    channels: int
+    pooling: tuple[int, int]  # bands, frames
+
 
 class StackSettings(Settings):
     """One entry of each list per block."""
 
-    block: Literal["gated", "dynamic", "max", "cnn14"]
+    block: BlockKind
     kernel: tuple[PositiveInt, PositiveInt] = (3, 3)  # bands, frames
     channels: tuple[PositiveInt, ...]
     band_pooling: tuple[PositiveInt, ...]
@@ -31,6 +41,11 @@ class StackSettings(Settings):
         if any(size % 2 == 0 for size in self.kernel) or (self.block != "max" and self.kernel != (3, 3)):
             raise ValueError("kernel must be odd for max blocks, and [3, 3] for the others")
         return self
+
+    @property
+    def blocks(self) -> list[Block]:
+        poolings = zip(self.band_pooling, self.time_pooling, strict=True)
+        return [Block(self.block, self.kernel, *block) for block in zip(self.channels, poolings, strict=True)]
 
     @property
     def band_stride(self) -> int:
@@ -68,16 +83,16 @@ class Cnn14Block(nn.Module):
         return channels_last(self.dropout(self.pool(channels_first(maps))))
 
 
-def build_stack(settings: StackSettings, channels_in: int, dropout: float, norm_momentum: float) -> nn.Sequential:
+def build_stack(layout: Sequence[Block], channels_in: int, dropout: float, norm_momentum: float) -> nn.Sequential:
     blocks = nn.Sequential()
-    for channels, bands, frames in zip(settings.channels, settings.band_pooling, settings.time_pooling, strict=True):
-        rest = ((bands, frames), dropout, norm_momentum)
-        if settings.block == "max":
-            blocks.append(MaxBlock(ChannelsLastConv(channels_in, channels, settings.kernel), *rest))
-        elif settings.block == "cnn14":
+    for kind, kernel, channels, pooling in layout:
+        rest = (pooling, dropout, norm_momentum)
+        if kind == "max":
+            blocks.append(MaxBlock(ChannelsLastConv(channels_in, channels, kernel), *rest))
+        elif kind == "cnn14":
             blocks.append(Cnn14Block(channels_in, channels, *rest))
         else:
-            conv = FrequencyDynamicConv if settings.block == "dynamic" else ChannelsLastConv
+            conv = FrequencyDynamicConv if kind == "dynamic" else ChannelsLastConv
             blocks.append(GatedBlock(conv(channels_in, channels), GatedPool(channels, *rest)))
         channels_in = channels
     return blocks

@@ -16,6 +16,9 @@ class FrameHeadSettings(Settings):
     hidden_units: PositiveInt | None
     attention: bool  # otherwise a clip's score is its highest frame's
 
+    def gru(self, features: int) -> BiGru:
+        return BiGru(features, self.gru_units, self.gru_layers)
+
 
 class ClipHeadSettings(Settings):
     hidden_units: PositiveInt | None
@@ -31,9 +34,9 @@ def _classifier(features: int, hidden_units: int | None, classes: int) -> nn.Mod
 class FrameHead(nn.Module):
     """A BiGRU, a sigmoid layer for frames, and pooling of the frames into clip scores."""
 
-    def __init__(self, settings: FrameHeadSettings, features: int, classes: int, dropout: float) -> None:
+    def __init__(self, settings: FrameHeadSettings, gru: nn.Module, classes: int, dropout: float) -> None:
         super().__init__()
-        self.gru = BiGru(features, settings.gru_units, settings.gru_layers)
+        self.gru = gru
         self.dropout = nn.Dropout(dropout)
         self.frames = _classifier(2 * settings.gru_units, settings.hidden_units, classes)
         self.attention = nn.Linear(2 * settings.gru_units, classes) if settings.attention else None

@@ -2,15 +2,15 @@
 
 import copy
 from collections.abc import Collection, Mapping
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import torch
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from mtl_sed.batch import Outputs
 from mtl_sed.features import FeatureSettings, decibels
-from mtl_sed.nn.blocks import StackSettings, build_stack
+from mtl_sed.nn.blocks import Block, StackSettings, build_stack
 from mtl_sed.nn.heads import ClipHead, ClipHeadSettings, FrameHead, FrameHeadSettings
 from mtl_sed.nn.norm import BatchNorm
 from mtl_sed.nn.precision import without_autocast
@@ -26,6 +26,7 @@ class NetworkSettings(Settings):
     shared: StackSettings
     frame_branch: StackSettings
     clip_branch: StackSettings
+    shared_blocks: PositiveInt | Literal["all"] | None = None  # None: those of `shared`; all: the GRU too
     frame_head: FrameHeadSettings
     clip_head: ClipHeadSettings
     conv_dropout: Dropout
@@ -41,7 +42,23 @@ class NetworkSettings(Settings):
                 raise ValueError(f"band_pooling leaves nothing of features.bands={self.features.bands}")
             if self.shared.time_stride * branch.time_stride > self.features.clip_frames:
                 raise ValueError(f"time_pooling leaves nothing of a clip's {self.features.clip_frames} frames")
+        on_frames, on_clips = (self.shared.blocks + branch.blocks for branch in (self.frame_branch, self.clip_branch))
+        if isinstance(count := self.shared_blocks, int):
+            if count > len(on_frames):
+                raise ValueError(f"shared_blocks={count} is more than the {len(on_frames)} blocks of this model")
+            if on_frames[:count] != on_clips[:count]:
+                raise ValueError(f"shared_blocks={count} includes blocks in which frame_branch and clip_branch differ")
         return self
+
+    @property
+    def trunk(self) -> list[Block]:
+        """The blocks that the tasks share."""
+        blocks = self.shared.blocks + self.frame_branch.blocks
+        return blocks if self.shared_blocks == "all" else blocks[: self.shared_blocks or len(self.shared.blocks)]
+
+    def features_left(self, branch: StackSettings) -> int:
+        """Of each frame, after the branch's last block."""
+        return self.bands_left(branch) * (self.shared.channels + branch.channels)[-1]
 
     def bands_left(self, branch: StackSettings) -> int:
         return self.features.bands // (self.shared.band_stride * branch.band_stride)
@@ -88,22 +105,43 @@ class Scaling(nn.Module):
 class Branch(nn.Module):
     def __init__(self, settings: NetworkSettings, task: str, classes: int) -> None:
         super().__init__()
-        stack = settings.clip_branch if is_exclusive(task) else settings.frame_branch
-        self.blocks = build_stack(stack, settings.shared.channels[-1], settings.conv_dropout, settings.norm_momentum)
+        is_light = settings.shared_blocks == "all"
+        stack = settings.clip_branch if is_exclusive(task) and not is_light else settings.frame_branch
+        own_blocks = (settings.shared.blocks + stack.blocks)[len(settings.trunk) :]
+        self.blocks = build_stack(
+            own_blocks, settings.trunk[-1].channels, settings.conv_dropout, settings.norm_momentum
+        )
         self.has_frames = has_frames(task)
-        features = settings.bands_left(stack) * (settings.shared.channels + stack.channels)[-1]
+        features = 2 * settings.frame_head.gru_units if is_light else settings.features_left(stack)
         self.head: nn.Module
         if is_exclusive(task):
             steps = settings.features.clip_frames // (settings.shared.time_stride * stack.time_stride)
             self.head = ClipHead(settings.clip_head, steps, features, classes, settings.head_dropout)
         else:
-            self.head = FrameHead(settings.frame_head, features, classes, settings.head_dropout)
+            gru = nn.Identity() if is_light else settings.frame_head.gru(features)
+            self.head = FrameHead(settings.frame_head, gru, classes, settings.head_dropout)
 
     def forward(self, maps: Tensor, audible: Tensor) -> Outputs:
-        sequence = self.blocks(maps).transpose(1, 2).flatten(2)
-        with without_autocast(sequence):  # a recurrence compounds rounding errors
-            logits = self.head(sequence.to(next(self.head.parameters()).dtype), audible)
+        logits = _on_frames(self.head, self.blocks(maps), audible)
         return logits if self.has_frames else Outputs(None, logits.clip)
+
+
+class SharedGru(nn.Module):
+    """The end of a fully shared trunk. Its states are maps of one band."""
+
+    def __init__(self, settings: NetworkSettings) -> None:
+        super().__init__()
+        self.gru = settings.frame_head.gru(settings.features_left(settings.frame_branch))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return _on_frames(self.gru, maps)[:, None]
+
+
+def _on_frames(layer: nn.Module, maps: Tensor, *rest: Tensor) -> Any:
+    """With maps as (clips, frames, features), in the layer's own precision: a recurrence compounds rounding errors."""
+    sequence = maps.transpose(1, 2).flatten(2)
+    with without_autocast(sequence):
+        return layer(sequence.to(next(layer.parameters()).dtype), *rest)
 
 
 class Network(nn.Module):
@@ -113,7 +151,9 @@ class Network(nn.Module):
         self.settings = settings
         self.classes = dict(classes)
         self.scaling = Scaling(settings)
-        self.shared = build_stack(settings.shared, 1, settings.conv_dropout, settings.norm_momentum)
+        self.shared = build_stack(settings.trunk, 1, settings.conv_dropout, settings.norm_momentum)
+        if settings.shared_blocks == "all":
+            self.shared.append(SharedGru(settings))
         self.branches = nn.ModuleDict({task: Branch(settings, task, len(names)) for task, names in classes.items()})
 
     def forward(self, mels: Tensor, audible: Tensor, tasks: Collection[str] | None = None) -> dict[str, Outputs]:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from mtl_sed.scoring.counts import FRAME_SECONDS, Counts, count_clip_segments
-from mtl_sed.scoring.postprocessing import PostProcessing
+from mtl_sed.scoring.postprocessing import Method, PostProcessing
 from mtl_sed.scoring.predictions import Predictions
 from mtl_sed.scoring.reference import Reference
 from mtl_sed.scoring.resampled import error_rate_of, f1_of, resampled_counts, resampled_psds
@@ -22,6 +22,9 @@ class Scored(NamedTuple):
     predictions: Predictions
     reference: Reference
     post_processing: PostProcessing
+
+    def using(self, method: Method) -> "Scored":
+        return self._replace(post_processing=self.post_processing.using(method))
 
 
 class Difference(NamedTuple):
@@ -42,7 +45,9 @@ def drawn_scores(folds: Sequence[Scored]) -> dict[str, np.ndarray]:
             scores = post(predictions)
             found = scores.detect(post.threshold)
             by_clip["frame"] = [count_clip_segments(found[c], reference.events[c], FRAME_SECONDS) for c in scores.clips]
-            metrics |= resampled_psds(scores, reference, weights) if len(folds) == 1 else {}
+            if len(folds) == 1:
+                metrics |= resampled_psds(scores, reference, weights)
+                metrics["psds_sum"] = metrics["psds1_exact"] + metrics["psds2_exact"]
         for task, unit in (("scene", "scene"), ("tags", "tag")):
             if task in predictions.classes:
                 chosen, true = predictions.chosen(task, post.threshold), reference.present(task, predictions)

@@ -1,6 +1,6 @@
-"""Is the gain real? Each multi-task setting against its single-task baseline."""
+"""Is the gain real? The differences that a report's comparisons find, with their intervals."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
 import numpy as np
@@ -8,16 +8,12 @@ from tqdm import tqdm
 
 from mtl_sed.errors import some
 from mtl_sed.reporting.bootstrap import DRAWS, Difference, Scored, drawn_scores, interval
+from mtl_sed.reporting.comparisons import METRICS_OF_TASK, Comparison, Side, confounds, with_controls, with_single_tasks
 from mtl_sed.reporting.formats import Cell, ReportTable
-from mtl_sed.reporting.pooling import Row, Run, Trial, system_names
+from mtl_sed.reporting.pooling import Row, Run, Trial, setting_names
+from mtl_sed.scoring.postprocessing import Method
 
-METRICS_OF_TASK = {
-    "events": ("psds1_exact", "psds2_exact", "frame_f1", "frame_er"),
-    "scene": ("scene_f1",),
-    "tags": ("tag_f1_micro",),
-}
 LOWER_IS_BETTER = ("frame_er",)
-OF_AUXILIARY_TASKS = ("experiment", "alpha", "tasks", "weighting.", "grouping.", "selection.metric")
 FEWEST_RECORDINGS = 10  # a bootstrap over fewer is far too sure
 HEADER = (
     "setting",
@@ -38,55 +34,49 @@ METHOD = (
 )
 
 
-def gain_table(rows: Sequence[Row], load: Callable[[Run], Scored]) -> tuple[ReportTable | None, list[str]]:
-    """The table, and a message for each comparison that cannot be made."""
-    names = {
-        id(row): f"{name} alpha={row.settings['alpha']:g}" for name, row in zip(system_names(rows), rows, strict=True)
-    }
-    draws = cache(lambda trial: drawn_scores([load(run) for run in trial.runs]))
-    lines: list[list[Cell]] = []
+def gain_tables(rows: Sequence[Row], load: Callable[[Run], Scored]) -> tuple[dict[str, ReportTable], list[str]]:
+    """The tables that have lines, by their files' names, and a message for each comparison that cannot be made."""
+    names = dict(zip(map(id, rows), setting_names(rows), strict=True))
+    recordings: dict[Trial, int] = {}
     refusals = []
-    for row, task, baselines in tqdm(list(_comparisons(rows)), "Resampling", leave=False, delay=1, disable=None):
-        if not (paired := [(other, pairs) for other in baselines if (pairs := _paired_trials(row, other))]):
-            refusals.append(f"{names[id(row)]} has no {task} baseline that was scored on the same clips and seeds")
-            continue
+
+    def name(side: Side) -> str:
+        return names[id(side.row)] + (f" with {side.method}" if side.method else "")
+
+    @cache
+    def draws(trial: Trial, method: Method | None) -> dict[str, np.ndarray]:
+        folds = [load(run) for run in trial.runs]
+        recordings[trial] = len({name for fold in folds for name in fold.reference.recordings.values()})
+        return drawn_scores([fold.using(method) if method else fold for fold in folds])
+
+    def compare(setting: Side, task: str, baselines: list[Side]) -> Iterable[list[Cell]]:
+        if not (paired := [(other, pairs) for other in baselines if (pairs := _paired_trials(setting.row, other.row))]):
+            refusals.append(f"{name(setting)} has no {task} baseline that was scored on the same clips and seeds")
+            return
         baseline, pairs = paired[0]
-        recordings = len({name for run in row.runs for name in load(run).reference.recordings.values()})
-        what: list[Cell] = [
-            names[id(row)],
-            names[id(baseline)],
-            some(_confounds(row, baseline), 3),
-            len(pairs),
-            recordings,
-        ]
-        for metric in (metric for metric in METRICS_OF_TASK[task] if metric in draws(pairs[0][0])):
-            gain = interval(np.array([draws(ours)[metric] - draws(theirs)[metric] for ours, theirs in pairs]))
-            verdict = _verdict(metric, gain) if len(pairs) > 1 and recordings >= FEWEST_RECORDINGS else ""
-            lines.append([*what, metric, *(round(value, 4) + 0.0 for value in gain), verdict])
-    return ReportTable("Against the single-task baseline", HEADER, lines, [METHOD]) if lines else None, refusals
+        drawn = [(draws(ours, setting.method), draws(theirs, baseline.method)) for ours, theirs in pairs]
+        count = recordings[pairs[0][0]]
+        what: list[Cell] = [name(setting), name(baseline), some(confounds(setting.row, baseline.row), 3)]
+        for metric in (metric for metric in METRICS_OF_TASK[task] if metric in drawn[0][0]):
+            gain = interval(np.array([ours[metric] - theirs[metric] for ours, theirs in drawn]))
+            verdict = _verdict(metric, gain) if len(pairs) > 1 and count >= FEWEST_RECORDINGS else ""
+            yield [*what, len(pairs), count, metric, *(round(value, 4) + 0.0 for value in gain), verdict]
+
+    def table(title: str, comparisons: Iterable[Comparison]) -> ReportTable:
+        shown = tqdm(list(comparisons), "Resampling", leave=False, delay=1, disable=None)
+        return ReportTable(title, HEADER, [line for comparison in shown for line in compare(*comparison)], [METHOD])
+
+    tables = {
+        "gains": table("Against the single-task baseline", with_single_tasks(rows)),
+        "controls": table("Against random groups, the best alpha and median filters", with_controls(rows)),
+    }
+    return {file: table for file, table in tables.items() if table.rows}, refusals
 
 
 def _verdict(metric: str, gain: Difference) -> str:
     if gain.low <= 0 <= gain.high:
         return "unclear"
     return "better" if (gain.low > 0) != (metric in LOWER_IS_BETTER) else "worse"
-
-
-def _comparisons(rows: Sequence[Row]) -> Iterator[tuple[Row, str, list[Row]]]:
-    """Each task of each multi-task row, with the rows that learn it alone, the most alike first."""
-    for row in rows:
-        for task in row.tasks if len(row.tasks) > 1 else ():
-            if baselines := [other for other in rows if other.tasks == (task,)]:
-                baselines.sort(key=lambda other: (len(_confounds(row, other)), len(_differences(row, other))))
-                yield row, task, baselines
-
-
-def _differences(row: Row, other: Row) -> list[str]:
-    return sorted(key for key in {*row.settings, *other.settings} if row.settings.get(key) != other.settings.get(key))
-
-
-def _confounds(row: Row, other: Row) -> list[str]:
-    return [key for key in _differences(row, other) if not key.startswith(OF_AUXILIARY_TASKS)]
 
 
 def _paired_trials(row: Row, baseline: Row) -> list[tuple[Trial, Trial]]:

@@ -74,9 +74,18 @@ class Row:
         return self.trials[0].runs
 
     @property
+    def used_labels(self) -> tuple[str, ...]:
+        return tuple(run.used_labels for run in self.runs)
+
+    @property
+    def alpha(self) -> float | None:
+        """None where the weights are learned."""
+        return self.settings["alpha"]
+
+    @property
     def tasks(self) -> tuple[str, ...]:
         """Those that have weight, the main one first."""
-        is_alone = self.settings["alpha"] == (1 if self.settings["weighting.name"] == "convex" else 0)
+        is_alone = self.alpha == (1 if self.settings["weighting.name"] == "convex" else 0)
         return tuple(self.settings["tasks"][: 1 if is_alone else None])
 
     def validation_score(self, seeds: Collection[int]) -> float:
@@ -101,31 +110,51 @@ def gather(runs: Iterable[Run]) -> list[Row]:
         trial = Trial(tuple(folds[fold] for fold in sorted(folds)))
         by_row[setting, tuple(run.used_labels for run in trial.runs)].append(trial)
     rows = [Row(json.loads(setting), tuple(trials)) for (setting, _), trials in by_row.items()]
-    return sorted(rows, key=lambda row: (row.settings["experiment"], row.settings["alpha"]))
+    return sorted(rows, key=lambda row: (row.settings["experiment"], row.alpha is None, row.alpha))
 
 
 def best_alphas(rows: Sequence[Row]) -> list[Row]:
-    """Of each system's rows on the same data, the best on validation, over the seeds that they all have."""
+    """Of each system that has several rows on the same data."""
     rivals = defaultdict(list)
     for name, row in zip(system_names(rows), rows, strict=True):
-        rivals[name, tuple(run.used_labels for run in row.runs)].append(row)
-    best = []
-    for group in rivals.values():
-        if len(group) > 1 and (seeds := set.intersection(*({trial.seed for trial in row.trials} for row in group))):
-            best.append(max(group, key=lambda row: row.validation_score(seeds)))
-    return best
+        rivals[name, row.used_labels].append(row)
+    return [best for group in rivals.values() if len(group) > 1 and (best := best_on_validation(group))]
+
+
+def best_on_validation(rows: Sequence[Row]) -> Row | None:
+    """Over the seeds that they all have."""
+    seeds = set.intersection(*({trial.seed for trial in row.trials} for row in rows)) if rows else ()
+    return max(rows, key=lambda row: row.validation_score(seeds)) if seeds else None
 
 
 def system_names(rows: Sequence[Row]) -> list[str]:
     """Each row's experiment, with the settings other than alpha in which that experiment's rows differ."""
     names = []
     for row in rows:
-        peers = [other.settings for other in rows if other.settings["experiment"] == row.settings["experiment"]]
-        keys = sorted({key for peer in peers for key in peer} - {"alpha"})
-        varying = [key for key in keys if any(peer.get(key) != row.settings.get(key) for peer in peers)]
-        parts = [f"{key}={row.settings.get(key)}" for key in varying if not key.startswith("grouping.")]
-        if len(parts) < len(varying):  # the name of the groups' file is not among the settings
-            groups = sorted(item for item in row.settings.items() if item[0].startswith("grouping."))
-            parts.append("grouping=" + "/".join("+".join(classes) for _, classes in groups))
-        names.append(" ".join([row.settings["experiment"], *parts]))
+        own = row.settings
+        peers = [other.settings for other in rows if other.settings["experiment"] == own["experiment"]]
+        varying = sorted(key for key in own if key != "alpha" and any(_differ(key, own, peer) for peer in peers))
+        parts = [f"{key}={own[key]}" for key in varying if not key.startswith("grouping.")]
+        if any(_grouping(peer) != _grouping(own) for peer in peers):
+            is_made = isinstance(method := own.get("grouping.method"), str)
+            details = [f"{key}={own[key]}" for key in varying if key in ("grouping.count", "grouping.measures")]
+            # The name of a written grouping's file is not among the settings.
+            written = () if is_made else ("+".join(classes) for classes in _grouping(own).values())
+            parts += [f"grouping={method}", *details] if is_made else [f"grouping={'/'.join(written)}"]
+        names.append(" ".join([own["experiment"], *parts]))
     return names
+
+
+def setting_names(rows: Sequence[Row]) -> list[str]:
+    """The same, with alpha."""
+    names = zip(system_names(rows), rows, strict=True)
+    return [name if row.alpha is None else f"{name} alpha={row.alpha:g}" for name, row in names]
+
+
+def _differ(key: str, own: Mapping[str, Any], peer: Mapping[str, Any]) -> bool:
+    """A setting that only one kind of weighting or grouping has is no difference from the other kinds."""
+    return own[key] != peer.get(key, own[key] if key.startswith(("weighting.", "grouping.")) else None)
+
+
+def _grouping(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: settings[key] for key in sorted(settings) if key.startswith("grouping.")}

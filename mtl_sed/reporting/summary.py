@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mtl_sed.reporting.formats import Cell, ReportTable
-from mtl_sed.reporting.pooling import Row, best_alphas, system_names
+from mtl_sed.reporting.pooling import Row, best_alphas, setting_names, system_names
 from mtl_sed.reporting.published import paper_for, published_figures
 
 METRICS = (
@@ -26,7 +26,7 @@ def score_table(rows: Sequence[Row]) -> ReportTable:
     best, lines = best_alphas(rows), []
     for name, row in zip(system_names(rows), rows, strict=True):
         totals = row.trials[0].metrics
-        line: list[Cell] = [name, row.settings["alpha"], len(row.trials)]
+        line: list[Cell] = [name, row.alpha, len(row.trials)]
         line += [" ".join(str(run.fold) for run in row.runs if run.fold)] if has_folds else []
         line += [f"{totals['clips_scored']} of {totals['clips_listed']}", *map(row.values, metrics)]
         line += map(published_figures(row).get, published)
@@ -41,9 +41,9 @@ def score_table(rows: Sequence[Row]) -> ReportTable:
 def event_table(rows: Sequence[Row]) -> ReportTable | None:
     """Tonami et al.'s Table 3."""
     header, columns = ["event"], []
-    for name, row in zip(system_names(rows), rows, strict=True):
+    for name, row in zip(setting_names(rows), rows, strict=True):
         if frames := [counts["frame"] for trial in row.trials if "frame" in (counts := trial.counts)]:
-            header += [f"{name} alpha={row.settings['alpha']:g} {metric}" for metric in ("F", "ER")]
+            header += [f"{name} {metric}" for metric in ("F", "ER")]
             columns += [[counts.class_f1 for counts in frames], [counts.class_error_rates for counts in frames]]
     events = sorted({event for column in columns for event in column[0]})
     lines: list[list[Cell]] = [

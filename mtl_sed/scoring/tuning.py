@@ -1,20 +1,30 @@
 """The search for the post-processing that does best on validation clips."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Literal, TypeVar
 
 import numpy as np
 
-from mtl_sed.scoring.exact import ExactScorer, for_each_class
+from mtl_sed.scoring.boxes import BoxFilter
+from mtl_sed.scoring.exact import ExactScorer, class_curves, for_each_class
 from mtl_sed.scoring.median import median_filter
-from mtl_sed.scoring.postprocessing import FilterLength, PostProcessing
+from mtl_sed.scoring.postprocessing import FilterLength, Method, PostProcessing
 from mtl_sed.scoring.predictions import Predictions
+from mtl_sed.scoring.psds import overall_curve
 from mtl_sed.scoring.reference import Reference
 from mtl_sed.settings import Probability, Settings
 
+Candidate = TypeVar("Candidate")
+MethodChoice = Literal["median", "boxes", "best"]
+
 THRESHOLDS_TRIED = [percent / 100 for percent in range(10, 95, 5)]
+# In the order in which they win ties. A class with no validation events gets the first of each.
+HALF_WINDOW_SECONDS = (0.25, 0.125, 0.5, 1.0)
+JOIN_RATIOS = (5.0, 10.0, 3.0, 20.0, 2.0, 1.5)
 
 
 class TuningSettings(Settings):
+    method: MethodChoice = "median"
     median_frames: FilterLength  # while epochs are compared, and for any class that is not searched
     search_up_to: FilterLength | None
     silence_absent: bool
@@ -25,22 +35,44 @@ class TuningSettings(Settings):
         return PostProcessing(median_frames=lengths, silence_absent=self.silence_absent, threshold=self.threshold)
 
     def tuned(self, predictions: Predictions, reference: Reference) -> PostProcessing:
-        """Give each class the filter with the largest sum of its areas in the two scenarios."""
-        untuned = self.untuned(predictions.classes.get("events", ()))
-        if self.search_up_to is None or (frames := predictions.frame_scores) is None:
-            return untuned
-        # Ties go to the length that is closest to the usual one.
-        lengths = sorted(range(1, self.search_up_to + 1, 2), key=lambda length: abs(length - self.median_frames))
+        """Give each class the filters with the largest sum of its areas in the two scenarios."""
+        post = self.untuned(predictions.classes.get("events", ()))
+        if (frames := predictions.frame_scores) is None:
+            return post
         scorer = ExactScorer(frames, reference)
-        rows = dict(zip(frames.classes, untuned.silenced(predictions), strict=True))
+        rows = dict(zip(frames.classes, post.silenced(predictions), strict=True))
 
-        def best_length(label: str) -> int:
-            curves = (scorer.curves(label, median_filter(rows[label], frames.bounds, length)) for length in lengths)
-            areas = [sum(curve.area for curve in by_scenario.values()) for by_scenario in curves]
-            return lengths[np.round(areas, 9).argmax()]
+        def search(
+            candidates: Sequence[Candidate], apply: Callable[[np.ndarray, Candidate], np.ndarray]
+        ) -> dict[str, Candidate]:
+            def best(label: str) -> Candidate:
+                curves = (scorer.curves(label, apply(rows[label], candidate)) for candidate in candidates)
+                areas = [sum(curve.area for curve in by_scenario.values()) for by_scenario in curves]
+                return candidates[int(np.round(areas, 9).argmax())]
 
-        found = for_each_class(best_length, reference.classes)
-        return untuned.model_copy(update={"median_frames": untuned.median_frames | found})
+            return dict.fromkeys(rows, candidates[0]) | for_each_class(best, reference.classes)
+
+        if self.search_up_to:
+            # Ties go to the length that is closest to the usual one.
+            lengths = {self.median_frames, *range(1, self.search_up_to + 1, 2)}
+            in_order = sorted(lengths, key=lambda length: (abs(length - self.median_frames), length))
+            medians = search(in_order, lambda row, length: median_filter(row, frames.bounds, length))
+            post = post.model_copy(update={"median_frames": medians})
+        if self.method == "median":
+            return post
+        boxes = search(_box_filters((frames.offsets - frames.onsets).max()), lambda row, box: box(row, frames.bounds))
+        post = post.model_copy(update={"boxes": boxes})
+        methods: tuple[Method, ...] = ("median", "boxes") if self.method == "best" else ("boxes",)
+        return max(map(post.using, methods), key=lambda rival: _psds_sum(rival, predictions, reference))
+
+
+def _box_filters(frame_seconds: float) -> list[BoxFilter]:
+    halves = dict.fromkeys(max(1, round(seconds / frame_seconds)) for seconds in HALF_WINDOW_SECONDS)
+    return [BoxFilter(half_window=half, join_ratio=ratio) for half in halves for ratio in JOIN_RATIOS]
+
+
+def _psds_sum(post: PostProcessing, predictions: Predictions, reference: Reference) -> float:
+    return sum(overall_curve(curves.values()).area for curves in class_curves(post(predictions), reference).values())
 
 
 def with_tuned_thresholds(post: PostProcessing, predictions: Predictions, reference: Reference) -> PostProcessing:

@@ -32,6 +32,10 @@ class Schedule:
     validate_every: int
     log_every: int
 
+    def progress(self, step: int, seconds: float) -> float:
+        """Towards whichever limit is nearer, at the middle of the coming step."""
+        return (step + 0.5) * max(1 / self.last_step, seconds / max(step, 1) / max(self.most_seconds, 1))
+
 
 class Course(Callback):
     monitor: Monitor
@@ -51,6 +55,7 @@ class Course(Callback):
             system.load_state_dict(stored.state_dict)
             system.step, system.optimizer_state, self.seconds_before = stored.step, stored.optimizer, stored.seconds
             selection.load_state_dict(stored.selection)
+        system.progress = schedule.progress(system.step, self.seconds_before)
         out_of_time = system.step > 0 and self.seconds_before >= schedule.most_seconds
         self.is_over = out_of_time or system.step >= schedule.last_step
         self._signals = ExitStack()
@@ -74,11 +79,13 @@ class Course(Callback):
         step, schedule, now = self.system.step, self.schedule, time.monotonic()
         seconds, unsaved_seconds = self.seconds_before + now - self._started, now - self._saved
         may_save = step % schedule.steps_per_epoch == 0 and SAVING_SHARE * unsaved_seconds >= self._saving_seconds
-        signal, is_over, must_save = ranks.highest(
+        signal, is_over, must_save, milliseconds = ranks.highest(
             stopping.received(),
             int(step >= schedule.last_step or seconds >= schedule.most_seconds),
             int(ranks.index() == 0 and (may_save or unsaved_seconds >= LONGEST_UNSAVED_SECONDS)),
+            round(1000 * seconds),
         )
+        self.system.progress = schedule.progress(step, milliseconds / 1000)
         self.is_over = trainer.should_stop = bool(is_over)
         saves, logs = signal or is_over or must_save, is_over or step % schedule.log_every == 0
         self.monitor.add(step, outputs["terms"])
@@ -88,7 +95,7 @@ class Course(Callback):
         steps_in_time = (schedule.most_seconds - seconds) * step / seconds
         self.monitor.bar.total = round(min(schedule.last_step, step + max(steps_in_time, 0)))
         if logs:
-            self.curves.add(step, reading | outputs["rates"])
+            self.curves.add(step, reading | {name: float(rate) for name, rate in outputs["rates"].items()})
         if saves:
             ranks.on_first(lambda: self._save(trainer, seconds))
         if signal:

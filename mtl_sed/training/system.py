@@ -1,7 +1,6 @@
 """The one LightningModule: a student, its mean teacher, and how they are trained."""
 
 import copy
-import math
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -18,22 +17,14 @@ from mtl_sed.labels import LABEL_KINDS
 from mtl_sed.nn.network import Network
 from mtl_sed.objective import Consistency, Objective
 from mtl_sed.settings import Settings
-
-
-class OptimizerSettings(Settings):
-    lr: PositiveFloat
-    ramp_epochs: NonNegativeFloat  # of the learning rate and the consistency weight
+from mtl_sed.training.optimizer import OptimizerSettings, ramp
+from mtl_sed.weighting import LearnedWeights
 
 
 class TeacherSettings(Settings):
     decay: Annotated[float, Field(ge=0, lt=1)]
     consistency: NonNegativeFloat
     interpolation_beta: PositiveFloat | None
-
-
-def ramp(step: int, length: float) -> float:
-    """Laine and Aila's ramp, from exp(-5) to 1."""
-    return math.exp(-5 * (1 - step / length) ** 2) if step < length else 1.0
 
 
 class MultiTaskSystem(LightningModule):
@@ -53,18 +44,20 @@ class MultiTaskSystem(LightningModule):
         self.objective = objective
         self.augmentation = augmentation
         self.teacher_settings = teacher
-        self.lr = optimizer.lr
+        self.optimizer_settings = optimizer
         self.ramp_steps = optimizer.ramp_epochs * steps_per_epoch
         self.seed = seed
         self.step = 0  # over all starts, where Lightning's global_step counts this one's
+        self.progress = 0.0  # the share of the run's steps or time that is spent by the middle of the coming step
         self.optimizer_state: dict[str, Any] | None = None  # to go on from
 
     @property
-    def rates(self) -> dict[str, float]:
-        """Those of the coming step."""
-        progress, teacher = ramp(self.step, self.ramp_steps), self.teacher_settings
-        rates = {"lr": self.lr * progress} | {f"weight/{task}": w for task, w in self.objective.weights.items()}
-        return rates | ({"consistency_weight": teacher.consistency * progress} if teacher else {})
+    def lr(self) -> float:
+        """Of the coming step."""
+        settings = self.optimizer_settings
+        return (
+            settings.lr * ramp(self.step, self.ramp_steps) * (settings.fitted(self.progress) if settings.fitted else 1)
+        )
 
     def training_step(self, batch: Batch, batch_index: int) -> dict[str, Any]:
         """Every rank augments the whole batch alike and computes the whole loss. Only the networks' work is shared."""
@@ -78,9 +71,10 @@ class MultiTaskSystem(LightningModule):
         self._reseed(1 + ranks.index())  # for dropout
         taught = self._teach(teachers_view, batch.audible)
         logits = _shared_forward(self.student, students_view, batch.audible)
-        consistencies, rates = {}, self.rates
-        if self.teacher:
-            weight = rates["consistency_weight"]
+        consistencies = {}
+        rates = {"lr": self.lr} | {f"weight/{task}": w for task, w in self.objective.weights.current().items()}
+        if self.teacher_settings:
+            rates["consistency_weight"] = weight = self.teacher_settings.consistency * ramp(self.step, self.ramp_steps)
             consistencies["consistency"] = Consistency(logits, taught, batch.audible, weight)
             if share is not None and (unlabelled := batch.kinds == LABEL_KINDS.index("unlabelled")).any():
                 consistencies["interpolation"] = self._interpolation(batch, taught, unlabelled, share, weight)
@@ -119,7 +113,8 @@ class MultiTaskSystem(LightningModule):
 
     def optimizer_step(self, epoch: int, batch_index: int, optimizer: Any, closure: Any = None) -> None:
         for group in optimizer.param_groups:
-            group["lr"] = self.rates["lr"]
+            if not group.get("keeps_lr"):
+                group["lr"] = self.lr
         optimizer.step(closure)
         if self.teacher and self.teacher_settings:
             decay = min(1 - 1 / (self.step + 1), self.teacher_settings.decay)
@@ -128,7 +123,10 @@ class MultiTaskSystem(LightningModule):
         self.step += 1
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        optimizer = torch.optim.Adam(self.student.parameters(), self.lr, fused=True)
+        optimizer = self.optimizer_settings.build(self.student)
+        if isinstance(weights := self.objective.weights, LearnedWeights):
+            own = {"lr": weights.lr, "keeps_lr": True, "weight_decay": 0}
+            optimizer.add_param_group({"params": list(weights.parameters()), **own})
         if self.optimizer_state:
             optimizer.load_state_dict(self.optimizer_state)
             self.optimizer_state = None

@@ -28,10 +28,12 @@ class Choice:
 
 
 class Selection:
-    def __init__(self, settings: SelectionSettings, clips: ClipSet, post_processing: PostProcessing) -> None:
+    def __init__(
+        self, settings: SelectionSettings, clips: ClipSet, reference: Reference, post_processing: PostProcessing
+    ) -> None:
         self.settings = settings
         self.clips = clips
-        self.reference = Reference.of_clips(clips.listed, clips.durations())
+        self.reference = reference
         self.post_processing = post_processing
         self.best: Choice | None = None
         self.validated_step = -1

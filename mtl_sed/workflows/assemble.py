@@ -14,7 +14,7 @@ from mtl_sed.errors import UserError
 from mtl_sed.nn.network import Network, NetworkSettings
 from mtl_sed.nn.pretrained import Cnn14Weights
 from mtl_sed.objective import Objective
-from mtl_sed.tasks import Task
+from mtl_sed.tasks import Task, TaskName
 from mtl_sed.training.system import MultiTaskSystem
 from mtl_sed.workflows.config import RunConfig
 from mtl_sed.workflows.earlier_run import earlier_run, start_from
@@ -34,21 +34,30 @@ def read_corpus(config: RunConfig) -> Corpus:
     return replace(corpus, training=tuple(s for s in corpus.training if s.name not in config.skip_sources))
 
 
-def build_tasks(config: RunConfig, corpus: Corpus) -> list[Task]:
-    if "acc" in config.tasks and config.grouping:  # at weight 0 too, or a baseline would be stored with a typo
-        Task.of_groups(config.grouping, corpus.event_classes)
-    tasks = []
-    for name in config.weighting.task_weights(config.tasks):
+def require_labels(config: RunConfig, corpus: Corpus) -> None:
+    """For each task that has weight."""
+    if "acc" in config.tasks and config.grouping and isinstance(config.grouping, dict):
+        Task.of_groups(config.grouping, corpus.event_classes)  # at weight 0 too, or a baseline is stored with a typo
+    for name in config.task_weights:
         lacks = f"experiment={config.experiment} has the task {name}, and dataset={config.dataset.name} has no"
         if name == "scene" and len(corpus.scene_classes) < 2:
             raise UserError(f"{lacks} scene labels that tell its clips apart")
         if name == "events" and all(clip.events is None for clip in corpus.test.listed):
             raise UserError(f"{lacks} timed events; give dataset.events, or use experiment=tagger or tut_scene")
         if name == "acc" and not config.grouping:
-            raise UserError(f"{lacks} acoustic groups; choose some with grouping=NAME, or use experiment=fdy")
-        classes = corpus.scene_classes if name == "scene" else corpus.event_classes
-        tasks.append(Task.of_groups(config.grouping, classes) if name == "acc" else Task.of_classes(name, classes))
-    return tasks
+            raise UserError(f"{lacks} acoustic groups; find some with grouping=auto, or choose them with grouping=NAME")
+
+
+def build_tasks(config: RunConfig, corpus: Corpus) -> list[Task]:
+    """Once any groups that are to be made have been."""
+
+    def task(name: TaskName) -> Task:
+        if name != "acc":
+            return Task.of_classes(name, corpus.scene_classes if name == "scene" else corpus.event_classes)
+        assert isinstance(config.grouping, dict)
+        return Task.of_groups(config.grouping, corpus.event_classes)
+
+    return [task(name) for name in config.task_weights]
 
 
 def build_data(config: RunConfig, corpus: Corpus) -> SoundDataModule:
@@ -82,7 +91,7 @@ def build_system(config: RunConfig, network: Network, data: SoundDataModule) -> 
         network.scaling.deviation.copy_(torch.from_numpy(deviation))
     return MultiTaskSystem(
         network,
-        Objective(config.weighting.task_weights(config.tasks), config.loss),
+        Objective(config.weighting.build(config.tasks), config.loss),
         config.augment,
         config.optimizer,
         config.teacher,

@@ -6,14 +6,17 @@ from pydantic import Field, NonNegativeInt, model_validator
 
 from mtl_sed.data.augment import Augmentation
 from mtl_sed.data.readers import DatasetSettings
+from mtl_sed.grouping.settings import Grouping
 from mtl_sed.labels import LabelKind
 from mtl_sed.nn.network import NetworkSettings
-from mtl_sed.objective import LossSettings, Weighting
+from mtl_sed.objective import LossSettings
 from mtl_sed.scoring.selection import TASK_OF_METRIC, SelectionSettings
 from mtl_sed.scoring.tuning import TuningSettings
 from mtl_sed.settings import AbsolutePath, Settings
 from mtl_sed.tasks import TaskName
-from mtl_sed.training.system import OptimizerSettings, TeacherSettings
+from mtl_sed.training.optimizer import OptimizerSettings
+from mtl_sed.training.system import TeacherSettings
+from mtl_sed.weighting import Weighting
 from mtl_sed.workflows.trainer_settings import TrainerSettings
 
 
@@ -65,9 +68,9 @@ class WandbSettings(Settings):
 
 class RunConfig(Recipe, DatasetSettings):
     experiment: str
-    alpha: float
+    alpha: float | None
     weighting: Weighting
-    grouping: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    grouping: Grouping = Field(default_factory=dict)
     skip_sources: tuple[Literal["synthetic", "strong_real", "weak", "unlabelled"], ...]
     stage1: Recipe | None = None
     pseudo_labels: PseudoLabelSettings
@@ -76,14 +79,17 @@ class RunConfig(Recipe, DatasetSettings):
     sweep_dir: AbsolutePath
     stage1_dir: AbsolutePath
 
+    @property
+    def task_weights(self) -> dict[TaskName, float]:
+        return self.weighting.task_weights(self.tasks)
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.weighting.alpha != self.alpha:
-            raise ValueError(f"weighting.alpha follows alpha; write alpha={self.weighting.alpha:g}")
-        if len(self.tasks) == 1 and self.weighting.auxiliary_weight:
-            raise ValueError(
-                f"alpha={self.alpha:g} gives weight to an auxiliary task, and experiment={self.experiment} has none"
-            )
+            raise ValueError(f"weighting.alpha follows alpha; write alpha={self.weighting.alpha}")
+        if len(self.tasks) == 1 and not self.weighting.is_single_task:
+            cause = "weighting=learned" if self.alpha is None else f"alpha={self.alpha:g}"
+            raise ValueError(f"{cause} gives weight to an auxiliary task, and experiment={self.experiment} has none")
         if self.stage1 and self.stage1.tasks != ("tags",):
             raise ValueError("stage1.tasks must be [tags]")
         layouts = {(r.trainer.num_nodes, r.trainer.ranks_per_node) for r in (self, self.stage1) if r}

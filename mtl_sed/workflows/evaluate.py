@@ -15,6 +15,7 @@ from mtl_sed.detector import Detector
 from mtl_sed.errors import UserError, some
 from mtl_sed.files import require_unused
 from mtl_sed.scoring.score_files import write_score_files
+from mtl_sed.scoring.tuning import MethodChoice, TuningSettings, with_tuned_thresholds
 from mtl_sed.settings import AbsolutePath, Settings
 from mtl_sed.workflows.assemble import clips_for
 from mtl_sed.workflows.console import format_scores
@@ -30,6 +31,7 @@ CUSTOM_PATHS = (*LABEL_TABLES, "unlabelled", "split", "recordings")
 class EvaluationConfig(Settings):
     run: AbsolutePath
     dataset: dict[str, Any]
+    post_processing: MethodChoice | None
     out: AbsolutePath | None
     export_scores: AbsolutePath | None
     cache_dir: AbsolutePath
@@ -43,6 +45,8 @@ def evaluate(config: EvaluationConfig) -> dict[str, float]:
     changes = {key: value for key, value in config.dataset.items() if value is not None}
     from_audio = changes or not run.test.exists()
     detector = Detector.load(run.path, "cuda" if from_audio and torch.cuda.is_available() else "cpu")
+    if config.post_processing:
+        detector = _retuned(detector, run, config.post_processing)
     clips = None
     if from_audio:
         dataset = DatasetSettings.parse(
@@ -63,9 +67,22 @@ def evaluate(config: EvaluationConfig) -> dict[str, float]:
         log.info("Frame scores: %s", config.export_scores)
     results = Results.of(detector, predictions, reference)
     if config.out:
+        if config.post_processing:
+            detector.save(config.out / "model")
         results.save(config.out, clips)
     print(format_scores(results.card, results.metrics))
     return results.metrics
+
+
+def _retuned(detector: Detector, run: RunFolder, method: MethodChoice) -> Detector:
+    """On the run's saved validation scores, whatever is scored afterwards."""
+    if "events" not in detector.network.classes:
+        raise UserError(f"post_processing is for events, and this model's task is {detector.network.main_task}")
+    settings = TuningSettings.parse(run.read_config()["post_processing"] | {"method": method}, run.config)
+    validation = run.validation.load()
+    post_processing = with_tuned_thresholds(settings.tuned(*validation), *validation)
+    log.info("Post-processing: %s, tuned on validation.", post_processing.method)
+    return replace(detector, post_processing=post_processing)
 
 
 def _changed(stored: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

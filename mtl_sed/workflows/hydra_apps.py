@@ -44,11 +44,14 @@ def resolved(config: DictConfig) -> Any:
     if isinstance(OmegaConf.select(config, "experiment", throw_on_resolution_failure=False), DictConfig):
         raise UserError("an experiment's file has to start with the line: # @package _global_")
     try:
-        return OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+        values: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     except MissingMandatoryValue as error:
         raise UserError(f"{error.full_key} is required: add {error.full_key}=... to the command") from None
     except OmegaConfBaseException as error:
         raise UserError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
+    if values.get("weighting", {}).get("name") == "learned":  # one run, whichever alpha the experiment or sweep has
+        values["alpha"] = None
+    return values
 
 
 class SweepStart(Callback):

@@ -11,6 +11,15 @@ WITHOUT_EFFECT = {
     *(f"trainer.{key}" for key in ("accelerator", "devices", "num_nodes", "log_every_n_steps", "enable_progress_bar")),
 }
 LIMITS = ("trainer.max_epochs", "trainer.max_steps", "trainer.max_time")
+# Left out at these values, so that a run has one identity whether or not the release that stored it had the setting.
+NEUTRAL = {
+    "model.shared_blocks": None,
+    "optimizer.name": "adam",
+    "optimizer.weight_decay": 0,
+    "optimizer.fitted": None,
+    "post_processing.method": "median",
+    "weighting.lr": None,
+}
 
 
 def decides_result(key: str) -> bool:
@@ -21,12 +30,15 @@ def identity(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """The settings that do, by their dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in config.items():
-        if decides_result(f"{prefix}{key}"):
+        if (
+            decides_result(f"{prefix}{key}")
+            and (f"{prefix}{key}".removeprefix("stage1."), value) not in NEUTRAL.items()
+        ):
             flat |= identity(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
     return flat
 
 
 def is_raised_limit(key: str, before: Any, now: Any) -> bool:
-    """Nothing in a step depends on the limits, so a run with higher ones passes through the run with lower ones."""
+    """Unless its schedule is fitted to them, a run with higher limits passes through the run with lower ones."""
     size = seconds_in if key == "trainer.max_time" else lambda limit: limit or math.inf
     return key in LIMITS and size(now) > size(before)

@@ -10,7 +10,7 @@ from mtl_sed.errors import UserError, some
 from mtl_sed.files import read_json, replacing
 from mtl_sed.reporting.bootstrap import Scored
 from mtl_sed.reporting.formats import markdown_text
-from mtl_sed.reporting.gains import gain_table
+from mtl_sed.reporting.gains import gain_tables
 from mtl_sed.reporting.pooling import Row, Run, gather, system_names
 from mtl_sed.reporting.summary import event_table, metrics_of, score_table
 from mtl_sed.scoring.counts import Counts
@@ -36,9 +36,9 @@ def report(sweeps: Sequence[Path], out: Path | None) -> None:
     if not rows:
         raise UserError("no run has finished")
     out = out or sweeps[0] / "report"
-    gains, refusals = gain_table(rows, _load_scored)
+    gains, refusals = gain_tables(rows, _load_scored)
     refused = "".join(f"\nNot compared: {markdown_text(refusal)}.\n" for refusal in refusals)
-    tables = {n: t for n, t in (("scores", score_table(rows)), ("gains", gains), ("events", event_table(rows))) if t}
+    tables = {"scores": score_table(rows)} | gains | ({"events": events} if (events := event_table(rows)) else {})
     files = {"report.md": "\n".join(table.markdown() for table in tables.values()) + refused}
     for name, table in tables.items():
         files |= {f"{name}.csv": table.csv(), f"{name}.tex": table.latex()}
@@ -75,7 +75,7 @@ def _load_scored(run: Run) -> Scored:
     return Scored(*folder.test.load(), PostProcessing.parse(read_json(description)["post_processing"], description))
 
 
-def _alpha_curves(rows: Sequence[Row]) -> dict[str, dict[str, list[tuple[float, list[float]]]]]:
+def _alpha_curves(rows: Sequence[Row]) -> dict[str, dict[str, list[tuple[float | None, list[float]]]]]:
     """Metric -> system -> each alpha with its seeds' scores."""
     available = metrics_of(rows)
     wanted = [m for m in PLOTTED.get(rows[0].settings["dataset.name"], PLOTTED_OTHERWISE) if m in available]
@@ -83,5 +83,5 @@ def _alpha_curves(rows: Sequence[Row]) -> dict[str, dict[str, list[tuple[float, 
     for metric, by_system in curves.items():
         for name, row in zip(system_names(rows), rows, strict=True):
             if values := row.values(metric):
-                by_system[name].append((row.settings["alpha"], values))
+                by_system[name].append((row.alpha, values))
     return curves

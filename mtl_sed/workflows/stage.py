@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from mtl_sed.workflows.config import RunConfig
 from mtl_sed.workflows.console import format_records
 from mtl_sed.workflows.earlier_run import earlier_run, learnt_recordings
 from mtl_sed.workflows.fit import choose_device, fit
+from mtl_sed.workflows.groups import make_groups
 from mtl_sed.workflows.results import Results, predict, reference_of
 from mtl_sed.workflows.run_folder import RunFolder
 
@@ -42,8 +44,14 @@ def run_stage(
     config: RunConfig, corpus: Corpus, listener: Listener, pseudo_labels: Path | None = None
 ) -> Results | None:
     """In a claimed folder. The first rank gets the results. The run keeps a copy of the `pseudo_labels` file."""
-    run, network, data = RunFolder(config.run_dir), build_network(config, corpus), build_data(config, corpus)
-    description = _describe(data, labels_digest(corpus.test.listed), learnt_recordings(earlier_run(config)))
+    run = RunFolder(config.run_dir)
+    made: dict[str, Any] = {}
+    if "acc" in config.task_weights and not isinstance(config.grouping, dict):
+        groups = ranks.on_first(partial(make_groups, config.grouping, config, corpus, run))
+        config = config.model_copy(update={"grouping": groups})
+        made = {"groups": {name: list(labels) for name, labels in groups.items()}}
+    network, data = build_network(config, corpus), build_data(config, corpus)
+    description = _describe(data, labels_digest(corpus.test.listed), learnt_recordings(earlier_run(config))) | made
     quotas = " + ".join(f"{quota} {kind}" for kind, quota in data.sampler.quotas.items())
     sources = format_records(description["sources"])
     log.info("%s\n\nQuotas: %s. An epoch is %d steps.", sources, quotas, data.sampler.steps_per_epoch)
@@ -53,7 +61,7 @@ def run_stage(
     _require_a_clip_for_each_rank(config, data.sampler.quotas)
     ranks.on_first(lambda: run.record_data(description, pseudo_labels))
     untuned = config.post_processing.untuned(network.classes.get("events", ()))
-    selection = Selection(config.selection, data.validation, untuned)
+    selection = Selection(config.selection, data.validation, reference_of(data.validation), untuned)
     choice = fit(run, config.trainer, build_system(config, network, data), data, selection, listener)
     log.info("Chose the %s of step %d.", choice.network, choice.step)
     finished: list[Results] = []

@@ -17,6 +17,7 @@ from mtl_sed.errors import UserError
 from mtl_sed.files import fingerprint
 from mtl_sed.tables import write_table
 from mtl_sed.training.curves import Listener
+from mtl_sed.weighting import Weighting
 from mtl_sed.workflows.assemble import clips_for, with_its_front_end
 from mtl_sed.workflows.config import CsvSettings, PseudoLabelSettings, Recipe, RunConfig
 from mtl_sed.workflows.fit import choose_device
@@ -86,13 +87,12 @@ def _key(recipe: Recipe, corpus: Corpus) -> str:
 
 def _as_run(config: RunConfig, recipe: Recipe, run_dir: Path) -> RunConfig:
     """Nothing of stage 2 is left in it, so whichever job of a sweep comes first writes the same run."""
-    single_task = {"name": "convex", "alpha": 1.0, "auxiliary_shares": {}}
     return config.model_copy(
         update=dict(recipe)
         | {
             "experiment": "tagger",
             "alpha": 1.0,
-            "weighting": config.weighting.model_copy(update=single_task),
+            "weighting": Weighting(name="convex", alpha=1.0),
             "grouping": {},
             "stage1": None,
             "logger": CsvSettings(),

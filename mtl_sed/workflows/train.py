@@ -7,7 +7,7 @@ from mtl_sed.data.corpus import Corpus
 from mtl_sed.data.module import require_trainable
 from mtl_sed.data.pseudo_labels import with_pseudo_labels
 from mtl_sed.errors import UserError
-from mtl_sed.workflows.assemble import build_tasks, read_corpus, with_its_front_end
+from mtl_sed.workflows.assemble import read_corpus, require_labels, with_its_front_end
 from mtl_sed.workflows.config import RunConfig
 from mtl_sed.workflows.console import format_scores
 from mtl_sed.workflows.dashboard import open_dashboard
@@ -22,7 +22,7 @@ def train(config: RunConfig, in_sweep: bool = False) -> dict[str, float]:
     # Refuse a taken folder or unfit data now, and not after hours of stage 1.
     choose_device(config.trainer)
     corpus = read_corpus(config)
-    build_tasks(config, corpus)
+    require_labels(config, corpus)
     require_trainable(corpus, config.quotas)
     config, run = with_its_front_end(config), RunFolder(config.run_dir)
     with claimed(run, config), open_dashboard(config, in_sweep) as dashboard:

@@ -3,12 +3,14 @@
 import math
 import re
 from datetime import timedelta
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import NonNegativeInt, PositiveInt, field_validator
+from pydantic import NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from mtl_sed.launching.gpus import visible_gpus
 from mtl_sed.settings import Settings
+
+MOST_STEPS = 10**9  # of a run that time alone limits
 
 
 class TrainerSettings(Settings):
@@ -18,12 +20,18 @@ class TrainerSettings(Settings):
     devices: PositiveInt | tuple[NonNegativeInt, ...]  # of each node
     num_nodes: PositiveInt = 1
     precision: Literal["auto", "32-true", "bf16-mixed"]
-    max_epochs: PositiveInt
+    max_epochs: PositiveInt | None
     max_steps: PositiveInt | None
     max_time: str | None
     check_val_every_n_epoch: PositiveInt
     log_every_n_steps: PositiveInt
     enable_progress_bar: bool
+
+    @model_validator(mode="after")
+    def _check_limits(self) -> Self:
+        if not (self.max_epochs or self.max_steps or self.max_time):
+            raise ValueError("give one of max_epochs, max_steps and max_time")
+        return self
 
     @field_validator("max_time")
     @classmethod
@@ -63,7 +71,7 @@ class TrainerSettings(Settings):
         return seconds_in(self.max_time)
 
     def last_step(self, steps_per_epoch: int) -> int:
-        return min(self.max_epochs * steps_per_epoch, self.max_steps or self.max_epochs * steps_per_epoch)
+        return min((self.max_epochs or MOST_STEPS) * steps_per_epoch, self.max_steps or MOST_STEPS)
 
 
 def seconds_in(max_time: str | None) -> float:

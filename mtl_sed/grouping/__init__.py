@@ -1,0 +1,1 @@
+"""ACC groups that are found in the data, or drawn at random."""

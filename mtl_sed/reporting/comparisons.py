@@ -1,0 +1,65 @@
+"""Which rows of a report answer a question when one is set against the other."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from mtl_sed.reporting.pooling import Row, best_on_validation
+from mtl_sed.scoring.postprocessing import Method
+
+METRICS_OF_TASK = {
+    "events": ("psds1_exact", "psds2_exact", "psds_sum", "frame_f1", "frame_er"),
+    "scene": ("scene_f1",),
+    "tags": ("tag_f1_micro",),
+}
+OF_WEIGHTS = ("alpha", "weighting.")
+OF_AUXILIARY_TASKS = ("experiment", "tasks", "grouping.", "selection.metric", *OF_WEIGHTS)
+
+
+class Side(NamedTuple):
+    row: Row
+    method: Method | None = None  # of post-processing, in place of each run's own
+
+
+class Comparison(NamedTuple):
+    setting: Side
+    task: str
+    baselines: list[Side]  # the first that was scored on the same clips and seeds is taken
+
+
+def with_single_tasks(rows: Sequence[Row]) -> Iterator[Comparison]:
+    """Each task of each multi-task row, with the rows that learn it alone, the most alike first."""
+    for row in rows:
+        for task in row.tasks if len(row.tasks) > 1 else ():
+            if baselines := [other for other in rows if other.tasks == (task,)]:
+                baselines.sort(key=lambda other: (len(confounds(row, other)), len(_differences(row, other))))
+                yield Comparison(Side(row), task, [*map(Side, baselines)])
+
+
+def with_controls(rows: Sequence[Row]) -> Iterator[Comparison]:
+    """Groups with random ones, learned weights with the best alpha, and boxes with median filters."""
+
+    def is_random(row: Row) -> bool:
+        return row.settings.get("grouping.method") == "random"
+
+    def alike(row: Row, but_for: tuple[str, ...]) -> list[Row]:
+        rivals = (other for other in rows if other.tasks == row.tasks and other.used_labels == row.used_labels)
+        return [other for other in rivals if all(key.startswith(but_for) for key in _differences(row, other))]
+
+    for row in rows:
+        if "acc" in row.tasks and not is_random(row) and (dealt := [*filter(is_random, alike(row, ("grouping.",)))]):
+            yield Comparison(Side(row), row.tasks[0], [*map(Side, dealt)])
+    for row in rows:
+        swept = [other for other in alike(row, OF_WEIGHTS) if other.alpha is not None] if row.alpha is None else []
+        if best := best_on_validation(swept):
+            yield Comparison(Side(row), row.tasks[0], [Side(best)])
+    for row in rows:
+        if row.tasks[0] == "events" and row.settings.get("post_processing.method") in ("boxes", "best"):
+            yield Comparison(Side(row, "boxes"), "events", [Side(row, "median")])
+
+
+def confounds(row: Row, other: Row) -> list[str]:
+    return [key for key in _differences(row, other) if not key.startswith(OF_AUXILIARY_TASKS)]
+
+
+def _differences(row: Row, other: Row) -> list[str]:
+    return sorted(key for key in {*row.settings, *other.settings} if row.settings.get(key) != other.settings.get(key))

@@ -1,0 +1,100 @@
+"""Change-point bounding boxes (Ebbers et al., 2024): an event's edges are fixed first, and then it gets one score.
+
+The change at a frame's edge is the mean score over the next half window less that over the last. A candidate event
+runs from a local maximum of the change to the next minimum. So it holds the frames across which the change falls,
+which are those that score above the mean of the two frames half a window away. One pass finds and joins them.
+"""
+
+from typing import Annotated
+
+import numba
+import numpy as np
+from pydantic import Field, PositiveInt
+
+from mtl_sed.settings import Settings
+
+# What a pass remembers: the box that may yet grow, the gap after it, and the candidate after that.
+STRETCH = np.dtype([("frames", np.int64), ("total", np.float64), ("lowest", np.float64), ("peak", np.float64)])
+BOX, GAP, CANDIDATE = range(3)
+_kernel = numba.njit(cache=True, nogil=True)
+
+
+class BoxFilter(Settings):
+    half_window: PositiveInt  # frames
+    join_ratio: Annotated[
+        float, Field(ge=1)
+    ]  # neighbours join if their peaks are under this many times the gap's floor
+
+    def __call__(self, values: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+        """Of clips laid end to end, (frames,): a box's mean score on its frames, and 0 between boxes."""
+        return _painted(values, bounds, self.half_window, self.join_ratio)
+
+
+class BoxFinder:
+    """One class's boxes in a recording that comes a part at a time."""
+
+    def __init__(self, settings: BoxFilter) -> None:
+        self._settings = settings
+        self._open = np.zeros(3, STRETCH)
+
+    def advance(self, values: np.ndarray, new: slice, is_last: bool) -> np.ndarray:
+        """The boxes that the `new` frames settle. `values` has half a window around them, if the recording does."""
+        half, ratio = self._settings.half_window, self._settings.join_ratio
+        return _settled(values, new.start, new.stop, half, ratio, self._open, is_last)
+
+
+@_kernel
+def _painted(values: np.ndarray, bounds: np.ndarray, half: int, ratio: float) -> np.ndarray:
+    painted = np.zeros_like(values)
+    for clip in range(len(bounds) - 1):
+        frames = slice(bounds[clip], bounds[clip + 1])
+        for first, stop, total in _settled(
+            values[frames], 0, len(values[frames]), half, ratio, np.zeros(3, STRETCH), True
+        ):
+            painted[frames][int(first) : int(stop)] = total / (stop - first)
+    return painted
+
+
+@_kernel
+def _settled(
+    values: np.ndarray, first: int, stop: int, half: int, ratio: float, parts: np.ndarray, is_last: bool
+) -> np.ndarray:
+    """(boxes, 3): the first frame, which may lie before `values`, the stop, and the sum of scores."""
+    boxes, count = np.empty(((stop - first) // 2 + 3, 3)), 0
+    box, gap, candidate = parts[BOX], parts[GAP], parts[CANDIDATE]
+    for frame in range(first, stop + is_last):
+        bulge = -1.0
+        if frame < stop:
+            before = values[frame - half] if frame >= half else 0.0
+            after = values[frame + half] if frame + half < len(values) else 0.0
+            bulge = 2 * values[frame] - (before + after)
+        if bulge < 0 and candidate["frames"]:
+            if box["frames"] and max(box["peak"], candidate["peak"]) < ratio * min(box["lowest"], gap["lowest"]):
+                _extend(box, gap["frames"], gap["total"], gap["lowest"], 0.0)
+            elif box["frames"]:
+                count = _close(box, frame - candidate["frames"] - gap["frames"], boxes, count)
+            _extend(box, candidate["frames"], candidate["total"], np.inf, candidate["peak"])
+            gap["frames"] = candidate["frames"] = 0
+        if frame < stop:
+            value = values[frame]
+            _extend(candidate if bulge > 0 or candidate["frames"] else gap, 1, value, value, value)
+    if is_last and box["frames"]:
+        count = _close(box, stop - gap["frames"], boxes, count)
+    return boxes[:count]
+
+
+@_kernel
+def _extend(stretch: np.void, frames: int, total: float, lowest: float, peak: float) -> None:
+    if stretch["frames"] == 0:
+        stretch["total"], stretch["lowest"], stretch["peak"] = 0.0, np.inf, 0.0
+    stretch["frames"] += frames
+    stretch["total"] += total
+    stretch["lowest"] = min(stretch["lowest"], lowest)
+    stretch["peak"] = max(stretch["peak"], peak)
+
+
+@_kernel
+def _close(box: np.void, stop: int, boxes: np.ndarray, count: int) -> int:
+    boxes[count, 0], boxes[count, 1], boxes[count, 2] = stop - box["frames"], stop, box["total"]
+    box["frames"] = 0
+    return count + 1
