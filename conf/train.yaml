@@ -27,6 +27,7 @@ quotas: # clips of each label kind in every batch
   strong: 12
   weak: 12
   unlabelled: 24
+balance_classes: false # deal the clips of rare classes more often
 
 loss:
   gamma: 0.625 # asymmetric focal loss; with both 0 it is cross-entropy

@@ -61,8 +61,8 @@ def step_both(ours, textbook, device, autocast=False):
     loss.backward()
 
     with torch.no_grad():
-        taught = textbook(ours.scaling(other))
-    expected = textbook(ours.scaling(batch.mels))
+        taught = textbook(ours.scaling(other)[..., 0])
+    expected = textbook(ours.scaling(batch.mels)[..., 0])
     events, acc = (
         task_loss(expected[task], taught[task], targets.frames[:2], targets.clip[2:3], 2)
         for task, targets in batch.targets.items()

@@ -12,6 +12,7 @@ features: # those of the 16 kHz weights; the 32 kHz weights bring their own
   mel_scale: slaney
   db_range: [-100, 80]
 scaling: batch_norm
+contrast: false # a second input channel: each band less its mean over the clip
 shared:
   block: cnn14
   channels: [64, 128, 256, 512, 1024, 2048]

@@ -12,6 +12,7 @@ features:
   mel_scale: htk
   db_range: [-50, 80]
 scaling: training_set
+contrast: false # a second input channel: each band less its mean over the clip
 shared:
   block: gated
   channels: [16]

@@ -12,6 +12,7 @@ features:
   mel_scale: slaney
   db_range: [-100, 80]
 scaling: training_set
+contrast: false # a second input channel: each band less its mean over the clip
 shared:
   block: max
   kernel: [3, 1] # along frequency

@@ -1,9 +1,9 @@
 """Augmentations of a whole batch, on its device. Mels are linear magnitudes, and labels move with them."""
 
-from typing import Self
+from typing import Annotated, Self
 
 import torch
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor
 
 from mtl_sed.batch import Batch, Targets
@@ -29,6 +29,31 @@ class Shift(Settings):
             for task, labels in batch.targets.items()
         }
         return Batch(mels, batch.audible.gather(1, origins), batch.kinds, targets)
+
+
+class Stretch(Settings):
+    """Play each clip as a loop, from a random place and at a random speed, with its labels."""
+
+    factor: Annotated[float, Field(ge=1, lt=2)]  # the most, either way
+
+    def __call__(self, batch: Batch, stride: int) -> Batch:
+        clips, frames = batch.audible.shape
+        device = batch.mels.device
+        exponents = 2 * torch.rand(clips, 1, device=device) - 1
+        # A slower clip loses a part, which may be the one that its tags are about.
+        speeds = self.factor ** exponents.where(batch.kinds[:, None] != LABEL_KINDS.index("weak"), exponents.abs())
+        starts = torch.randint(frames, (clips, 1), device=device)  # where the first frame lands, so some audio is kept
+
+        def origins(count: int, each: int) -> Tensor:
+            return ((torch.arange(count, device=device) + 0.5 - starts * each) * speeds).floor().long() % (frames * each)
+
+        outputs = origins(frames, 1)
+        targets = {
+            task: labels._replace(frames=labels.frames.take_along_dim(outputs[..., None], 1))
+            for task, labels in batch.targets.items()
+        }
+        mels = batch.mels.take_along_dim(origins(batch.mels.shape[-1], stride)[:, None], 2)
+        return Batch(mels, batch.audible.gather(1, outputs), batch.kinds, targets)
 
 
 class Mixup(Settings):
@@ -90,6 +115,20 @@ class TimeMask(Settings):
             for task, labels in batch.targets.items()
         }
         return batch._replace(mels=batch.mels.masked_fill(inputs[:, None], 0), targets=targets)
+
+
+class BandShift(Settings):
+    """Move each clip's spectrum up or down, as a change of pitch does. The edge band fills the space."""
+
+    bins: PositiveFloat  # the most, either way
+
+    def __call__(self, mels: Tensor) -> Tensor:
+        """(clips, bins, frames)."""
+        clips, bins, _ = mels.shape
+        shifts = self.bins * (2 * torch.rand(clips, 1, device=mels.device) - 1)
+        places = (torch.arange(bins, device=mels.device) + shifts).clamp(0, bins - 1)
+        rows = torch.arange(clips, device=mels.device)[:, None]
+        return mels[rows, places.floor().long()].lerp_(mels[rows, places.ceil().long()], places.frac()[..., None])
 
 
 class FilterAugment(Settings):
@@ -159,8 +198,10 @@ class SpecAugment(Settings):
 
 class Augmentation(Settings):
     shift: Shift | None = None
+    stretch: Stretch | None = None
     mixup: Mixup | None = None
     time_mask: TimeMask | None = None
+    band_shift: BandShift | None = None
     filter: FilterAugment | None = None
     spec_augment: SpecAugment | None = None
     noise: Noise | None = None
@@ -168,14 +209,14 @@ class Augmentation(Settings):
     def __call__(self, batch: Batch, stride: int) -> Batch:
         """The steps that change labels, which student and teacher share. `stride`: input frames per output frame."""
         batch = batch._replace(mels=batch.mels.float())
-        for step in (self.shift, self.mixup, self.time_mask):
+        for step in (self.shift, self.stretch, self.mixup, self.time_mask):
             if step is not None:
                 batch = step(batch, stride)
         return batch
 
     def view(self, mels: Tensor) -> Tensor:
         """The steps that leave labels alone, drawn anew for each network."""
-        for step in (self.filter, self.spec_augment, self.noise):
+        for step in (self.band_shift, self.filter, self.spec_augment, self.noise):
             if step is not None:
                 mels = step(mels)
         return mels

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 from mtl_sed.batch import Batch
 from mtl_sed.data.clip_set import ClipSet, FrameGrid
 from mtl_sed.data.corpus import Corpus, Source
-from mtl_sed.data.sampler import QuotaSampler
+from mtl_sed.data.sampler import QuotaSampler, balancing_repeats
 from mtl_sed.errors import UserError
 from mtl_sed.features import FeatureSettings
 from mtl_sed.labels import LABEL_KINDS, LabelKind
@@ -43,6 +43,7 @@ class SoundDataModule(LightningDataModule):
         features: FeatureSettings,
         grid: FrameGrid,
         quotas: Mapping[LabelKind, int],
+        balance_classes: bool,
         seed: int,
         cache_dir: Path,
     ) -> None:
@@ -63,6 +64,9 @@ class SoundDataModule(LightningDataModule):
         self.tag_validation = clip_set(tagged) if tagged else None
         self.training = clip_set(*drawn)
         pools = {kind: np.flatnonzero(self.training.kinds == index) for index, kind in enumerate(LABEL_KINDS)}
+        if balance_classes:
+            clips = self.training.clips
+            pools = {kind: pool.repeat(balancing_repeats([clips[i] for i in pool])) for kind, pool in pools.items()}
         self.sampler = QuotaSampler(pools, quotas, seed)
 
     def train_dataloader(self) -> DataLoader[Batch]:

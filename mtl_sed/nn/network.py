@@ -18,11 +18,13 @@ from mtl_sed.settings import Probability, Settings
 from mtl_sed.tasks import has_frames, is_exclusive
 
 Dropout = Annotated[float, Field(ge=0, lt=1)]
+SILENCE_MARGIN_DB = 0.1
 
 
 class NetworkSettings(Settings):
     features: FeatureSettings
     scaling: Literal["training_set", "clip_range", "batch_norm"]
+    contrast: bool = False  # a second input channel: each band less its mean over the clip
     shared: StackSettings
     frame_branch: StackSettings
     clip_branch: StackSettings
@@ -86,14 +88,23 @@ class Scaling(nn.Module):
     def __init__(self, settings: NetworkSettings) -> None:
         super().__init__()
         self.db_range = settings.features.db_range
+        self.contrast = settings.contrast
         self.by_clip = settings.scaling == "clip_range"
         self.norm = BatchNorm(settings.features.bands) if settings.scaling == "batch_norm" else None
         self.register_buffer("mean", torch.zeros(settings.features.bands))
         self.register_buffer("deviation", torch.ones(settings.features.bands))
 
     def forward(self, mels: Tensor) -> Tensor:
-        """(clips, bands, frames)."""
+        """(clips, bands, frames) -> (clips, bands, frames, channels)."""
         levels = decibels(mels, self.db_range).to(self.mean.dtype)
+        scaled = self._scaled(levels)
+        if not self.contrast:
+            return scaled[..., None]
+        heard = (levels.amax(1, keepdim=True) > self.db_range[0] + SILENCE_MARGIN_DB).to(scaled.dtype)  # not padding
+        mean = (scaled * heard).sum(2, keepdim=True) / heard.sum(2, keepdim=True).clamp(min=1)
+        return torch.stack([scaled, (scaled - mean) * heard], -1)
+
+    def _scaled(self, levels: Tensor) -> Tensor:
         if self.norm:
             return self.norm(levels)
         if self.by_clip:
@@ -151,14 +162,14 @@ class Network(nn.Module):
         self.settings = settings
         self.classes = dict(classes)
         self.scaling = Scaling(settings)
-        self.shared = build_stack(settings.trunk, 1, settings.conv_dropout, settings.norm_momentum)
+        self.shared = build_stack(settings.trunk, 1 + settings.contrast, settings.conv_dropout, settings.norm_momentum)
         if settings.shared_blocks == "all":
             self.shared.append(SharedGru(settings))
         self.branches = nn.ModuleDict({task: Branch(settings, task, len(names)) for task, names in classes.items()})
 
     def forward(self, mels: Tensor, audible: Tensor, tasks: Collection[str] | None = None) -> dict[str, Outputs]:
         """Mel magnitudes (clips, bands, input frames), and which output frames are not padding (clips, frames)."""
-        maps = self.shared(self.scaling(mels)[..., None])
+        maps = self.shared(self.scaling(mels))
         return {task: self.branches[task](maps, audible) for task in tasks or self.branches}
 
     @property

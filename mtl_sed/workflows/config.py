@@ -26,6 +26,7 @@ class Recipe(Settings):
     seed: NonNegativeInt
     tasks: Annotated[tuple[TaskName, ...], Field(min_length=1)]
     quotas: dict[LabelKind, NonNegativeInt]
+    balance_classes: bool = False
     model: NetworkSettings
     pretrained: str | None
     loss: LossSettings

@@ -38,6 +38,7 @@ OVERRIDE = re.compile(r"~[\w@]|\+*\w[\w./@]*=")
 
 OmegaConf.register_new_resolver("user_cache_dir", lambda: platformdirs.user_cache_dir("mtl-sed"))
 OmegaConf.register_new_resolver("jobs_that_fit", jobs_that_fit)
+OmegaConf.register_new_resolver("unless_any", lambda value, *others: None if any(others) else value)
 
 
 def resolved(config: DictConfig) -> Any:

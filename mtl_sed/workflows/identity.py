@@ -13,6 +13,10 @@ WITHOUT_EFFECT = {
 LIMITS = ("trainer.max_epochs", "trainer.max_steps", "trainer.max_time")
 # Left out at these values, so that a run has one identity whether or not the release that stored it had the setting.
 NEUTRAL = {
+    "augment.band_shift": None,
+    "augment.stretch": None,
+    "balance_classes": False,
+    "model.contrast": False,
     "model.shared_blocks": None,
     "optimizer.name": "adam",
     "optimizer.weight_decay": 0,
