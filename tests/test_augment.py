@@ -4,7 +4,8 @@ import pytest
 import torch
 from torch.utils._pytree import tree_map
 
-from mtl_sed.data.augment import Augmentation, FilterAugment, Mixup, Noise, Shift, SpecAugment, TimeMask
+from mtl_sed.data.augment import Augmentation, Mixup, Remix, Shift, Stretch, TimeMask
+from mtl_sed.data.views import BandShift, FilterAugment, Noise, SpecAugment
 from tests.factories import DEVICES, make_batch, make_config
 
 STRIDE = 4
@@ -114,3 +115,41 @@ def test_spec_augment_masks_two_stripes_each_way_at_the_mean_level(device):
     assert torch.equal(masked, frames[:, None] | bins[:, :, None])
     assert 64 < frames.sum(1).max() <= 128 and 8 < bins.sum(1).max() <= 16
     assert (result[masked] - 1).abs().max() < 0.05
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("seed", range(3))
+def test_stretching_moves_labels_with_the_sound_and_loses_no_tagged_part(seed, device):
+    batch = make_batch([0, 1] * 20, bands=1, seed=seed)
+    batch.mels[:] = torch.arange(626) // STRIDE
+    batch.targets["events"].frames[..., 0] = torch.arange(156)
+    batch.audible[:, 1:] = False
+    after = Stretch(factor=1.9)(tree_map(lambda tensor: tensor.to(device), batch), STRIDE)
+    heard, labelled = after.mels[:, 0, :624].unflatten(1, (156, STRIDE)), after.targets["events"].frames[..., :1]
+    assert ((heard - labelled + 1) % 156 <= 2).all()
+    assert torch.equal(after.audible, labelled[..., 0] == 0) and after.audible.any(1).all()
+    covered = torch.tensor([len(clip.unique()) for clip in heard])
+    assert (covered[1::2] == 156).all() and covered[::2].min() < 120
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_band_shifts_move_the_whole_spectrum_within_the_limit(device):
+    torch.manual_seed(0)
+    shifted = BandShift(bins=3)(torch.arange(20.0, device=device)[:, None].expand(200, -1, 2))
+    shifts = shifted[:, 10, 0] - 10
+    assert -3 <= shifts.min() < -2.8 and 2.8 < shifts.max() <= 3
+    torch.testing.assert_close(shifted[..., 1], (torch.arange(20, device=device) + shifts[:, None]).clamp(0, 19))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_remix_adds_powers_and_joins_the_labels_of_one_kind(device):
+    batch = make_batch([0] * 6 + [1] * 6, frames=3, bands=12)
+    batch.mels[:] = torch.eye(12)[..., None]
+    batch.targets["scene"] = batch.targets["acc"]._replace(clip=torch.eye(12))
+    after = tree_map(torch.Tensor.cpu, Remix(probability=0.7)(tree_map(lambda t: t.to(device), batch), STRIDE))
+    heard, labels = after.mels[..., 0], batch.targets["events"]
+    assert heard.unique().tolist() == [0, 1] == (heard.sum(1) - 1).unique().tolist()
+    assert not heard[batch.kinds[:, None] != batch.kinds].any()
+    assert torch.equal(after.targets["events"].frames.flatten(1), (heard @ labels.frames.flatten(1)).clamp(max=1))
+    assert torch.equal(after.targets["events"].clip, (heard @ labels.clip).clamp(max=1))
+    assert torch.equal(after.targets["scene"].clip, heard / heard.sum(1, keepdim=True))

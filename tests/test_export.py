@@ -23,7 +23,7 @@ def exported(tmp_path_factory):
 
 def assert_same_scores(path, detector, lengths):
     session, rate = onnxruntime.InferenceSession(path), detector.network.settings.features.sample_rate
-    no_filter = {"median_frames": dict.fromkeys(detector.classes, 1)}
+    no_filter = {"method": "median", "median_frames": dict.fromkeys(detector.classes, 1)}
     detector = replace(detector, post_processing=detector.post_processing.model_copy(update=no_filter))
     for batch, seconds in lengths:
         waveforms = np.stack([bursts(seconds, rate, seed) for seed in range(batch)])
@@ -86,3 +86,11 @@ def test_missing_libraries_are_named(command, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     with pytest.raises(SystemExit, match="pip install onnxscript"):
         command("export", RUN, "--onnx", tmp_path / "model.onnx")
+
+
+def test_the_recommended_network_exports_with_its_boxes(command, tmp_path):
+    run = RUN.with_name("run_v3")
+    command("export", run, "--onnx", tmp_path / "model.onnx")
+    stored = onnxruntime.InferenceSession(tmp_path / "model.onnx").get_modelmeta().custom_metadata_map
+    assert json.loads(stored["post_processing"])["method"] == "boxes"
+    assert_same_scores(tmp_path / "model.onnx", Detector.load(run), [(2, 2.5), (1, 14)])

@@ -175,3 +175,11 @@ def test_cut_off_weights_are_named(tmp_path):
     weights.write_bytes(weights.read_bytes()[:-100])
     with pytest.raises(UserError, match=r"weights\.safetensors is damaged"):
         Detector.load(tmp_path)
+
+
+def test_contrast_ignores_a_fixed_filter_and_the_padding():
+    scaling, mels = make_network("model.contrast=true").scaling, make_batch([0]).mels + 0.01
+    coloured = torch.nn.functional.pad(mels * torch.rand(128, 1).add(0.5), (0, 100))
+    plain, padded = scaling(mels), scaling(coloured)
+    torch.testing.assert_close(padded[:, :, :626, 1], plain[..., 1], atol=0.02, rtol=0)
+    assert not padded[:, :, 626:, 1].any() and (padded[:, :, :626, 0] - plain[..., 0]).abs().max() > 1

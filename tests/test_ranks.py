@@ -19,7 +19,9 @@ from tests.factories import DEVICES, PROJECT, TINY_BATCH, TINY_CORPUS, make_conf
 from tests.processes import TINY, assert_same_run, checkpoint, finish, fork, run_train, start, statuses, wait_for
 
 NO_DROPOUT = ["model.conv_dropout=0", "model.head_dropout=0"]
+BEYOND_THE_PAPERS = ["experiment=recommended", "dataset=synthetic", "tasks=[events,acc,scene]", "weighting=learned"]
 MODELS = {
+    "compact": BEYOND_THE_PAPERS,
     "dynamic": ["experiment=demo"],
     "max": [
         "experiment=tut_mtl",
@@ -41,7 +43,7 @@ def one_step(overrides):
     system.student.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].sum((1, 2))))
     loss = system.training_step(next(iter(data.train_dataloader())), 0)["loss"]
     loss.backward()
-    gradients = {name: ranks.summed(p.grad) / ranks.count() for name, p in system.student.named_parameters()}
+    gradients = {name: ranks.summed(p.grad) / ranks.count() for name, p in system.named_parameters() if p.requires_grad}
     return loss.detach(), gradients, {n: b for n, b in system.named_buffers() if b.is_floating_point()}, seen[0]
 
 
@@ -91,8 +93,9 @@ def as_slurm_tasks(arguments, nodes=1):
     return [fork(run_train, *arguments, *layout, **{k: str(v) for k, v in task.items()}) for task in tasks]
 
 
-def test_a_signal_to_one_rank_stops_both_and_they_resume_bit_for_bit(tmp_path):
-    arguments = [*TINY, "trainer.max_epochs=6", "model.conv_dropout=0.5"]
+@pytest.mark.parametrize("extras", [[], BEYOND_THE_PAPERS], ids=["published", "beyond"])
+def test_a_signal_to_one_rank_stops_both_and_they_resume_bit_for_bit(extras, tmp_path):
+    arguments = [*TINY, "trainer.max_epochs=6", "model.conv_dropout=0.5", *extras]
     assert statuses(*as_slurm_tasks([*arguments, f"run_dir={tmp_path}/whole"])) == [0, 0]
     tasks = as_slurm_tasks([*arguments, f"run_dir={tmp_path}/run"])
     wait_for((tmp_path / "run/checkpoints/last.ckpt").exists)

@@ -2,7 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mtl_sed.data.sampler import QuotaSampler
+from mtl_sed.data.sampler import QuotaSampler, balancing_repeats
+from mtl_sed.labels import Clip
 
 
 def sampler(strong, weak, quotas, seed=0):
@@ -32,3 +33,13 @@ def test_an_epoch_depends_on_the_seed_and_its_number_alone():
     assert batches(sampler(*settings), range(3))[20:] == batches(sampler(*settings), [2])
     assert batches(sampler(*settings), [0]) != batches(sampler(*settings), [1])
     assert batches(sampler(*settings), [0]) != batches(sampler(*settings, seed=1), [0])
+
+
+def test_balancing_evens_the_classes_within_bounds_and_keeps_the_epoch():
+    def repeats(*tags):
+        return balancing_repeats([Clip("", None, "", tags=frozenset(labels)) for labels in tags])
+
+    assert repeats("a", "a", "a", "b", "", "").tolist() == [4, 4, 4, 12, 1, 1]
+    assert repeats(*"a" * 99, "b")[-2:].tolist() == [2, 20]
+    assert repeats("", "").tolist() == [1, 1]
+    assert QuotaSampler({"strong": np.arange(8).repeat(5)}, {"strong": 2}, 0).steps_per_epoch == 4

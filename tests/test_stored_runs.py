@@ -10,6 +10,7 @@ import pytest
 from mtl_sed.scoring.predictions import Predictions
 from mtl_sed.training.checkpoint import Checkpoint
 from mtl_sed.workflows.config import RunConfig
+from mtl_sed.workflows.identity import identity
 from mtl_sed.workflows.run_folder import RunFolder
 from mtl_sed.workflows.train import train
 
@@ -22,7 +23,8 @@ def run(request, tmp_path):
 def test_its_saved_scores_give_its_metrics(run, command, tmp_path):
     command("evaluate", f"run={run.path}", f"out={tmp_path}/out")
     assert json.loads((tmp_path / "out/metrics.json").read_text()) == pytest.approx(json.loads(run.metrics.read_text()))
-    assert "| demo | 0.8 | 1 |" in command("report", run.path)
+    config = run.read_config()
+    assert f"| {config['experiment']} | {config['alpha'] or ''} | 1 |" in command("report", run.path)
 
 
 def test_its_model_gives_its_scores(run, command, tmp_path, quick_scoring):
@@ -30,6 +32,11 @@ def test_its_model_gives_its_scores(run, command, tmp_path, quick_scoring):
     command("evaluate", f"run={run.path}", f"out={tmp_path}/out")
     found = Predictions.load(tmp_path / "out/test/scores.npz")
     np.testing.assert_allclose(found.frames.values, Predictions.load(stored).frames.values, atol=2e-3)
+
+
+def test_its_settings_are_those_that_this_release_would_store(run):
+    stored = run.read_config()
+    assert identity(RunConfig.parse(stored).model_dump(mode="json")) == identity(stored)
 
 
 def test_its_checkpoint_gives_its_model(run, cache_dir, quick_scoring):

@@ -7,12 +7,14 @@ defaults:
 
 tasks: [events, acc]
 alpha: 1
-quotas: { strong: 8, weak: 0, unlabelled: 0 }
+model: { shared_blocks: all }
+quotas: { strong: 8, weak: 2, unlabelled: 0 }
 balance_classes: true
 loss: { gamma: 0, zeta: 0, weak_weight: 0.1 }
 optimizer: { name: muon, lr: 5.0e-3, weight_decay: 0.6, ramp_epochs: 0, fitted: { rise: 0.05, fall: 0.7 } }
 teacher: null
 post_processing: { method: best, silence_absent: false }
 trainer:
-  max_epochs: ${unless_any:40,${trainer.max_time},${trainer.max_steps}}
+  max_epochs: null
+  max_steps: ${unless_any:6000,${trainer.max_time},${trainer.max_epochs}}
   check_val_every_n_epoch: 10

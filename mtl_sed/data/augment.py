@@ -3,12 +3,14 @@
 from typing import Annotated, Self
 
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 from torch import Tensor
 
 from mtl_sed.batch import Batch, Targets
+from mtl_sed.data.views import BandShift, FilterAugment, Noise, SpecAugment
 from mtl_sed.labels import LABEL_KINDS
 from mtl_sed.settings import Probability, Settings
+from mtl_sed.tasks import is_exclusive
 
 
 class Shift(Settings):
@@ -45,7 +47,9 @@ class Stretch(Settings):
         starts = torch.randint(frames, (clips, 1), device=device)  # where the first frame lands, so some audio is kept
 
         def origins(count: int, each: int) -> Tensor:
-            return ((torch.arange(count, device=device) + 0.5 - starts * each) * speeds).floor().long() % (frames * each)
+            return ((torch.arange(count, device=device) + 0.5 - starts * each) * speeds).floor().long() % (
+                frames * each
+            )
 
         outputs = origins(frames, 1)
         targets = {
@@ -68,11 +72,7 @@ class Mixup(Settings):
         labelled = torch.stack([t.frames_known | t.clip_known for t in batch.targets.values()]).any(0)
         mixed = (torch.rand((), device=device) < self.probability) & labelled
         weights = torch.distributions.Beta(beta, beta, validate_args=False).sample()[kinds]
-        own = torch.arange(len(kinds), device=device)
-        partners = own.scatter(
-            0, kinds.argsort(stable=True), (kinds + torch.rand(len(kinds), device=device) / 2).argsort()
-        )
-        partners = partners.where(mixed, own)
+        partners = _partners(kinds, mixed)
 
         def blend(values: Tensor) -> Tensor:
             return values[partners].lerp_(values, weights.view(-1, *[1] * (values.ndim - 1)))
@@ -85,6 +85,33 @@ class Mixup(Settings):
             for task, labels in batch.targets.items()
         }
         return Batch(blend(batch.mels), batch.audible | batch.audible[partners], kinds, targets)
+
+
+class Remix(Settings):
+    """Play another clip of the same kind over a clip. Powers add up, and the mixture has the events of both."""
+
+    probability: Probability  # for each clip
+
+    def __call__(self, batch: Batch, stride: int) -> Batch:
+        kinds = batch.kinds
+        partners = _partners(kinds, torch.rand(len(kinds), device=kinds.device) < self.probability)
+        is_mixed = partners != torch.arange(len(kinds), device=kinds.device)
+
+        def joined(task: str, labels: Targets) -> Targets:
+            other = Targets(*(values[partners] for values in labels))
+            clip = (labels.clip + other.clip) / 2 if is_exclusive(task) else labels.clip.maximum(other.clip)
+            frames_known, clip_known = labels.frames_known & other.frames_known, labels.clip_known & other.clip_known
+            return Targets(labels.frames.maximum(other.frames), frames_known, clip, clip_known)
+
+        mels = batch.mels.hypot(batch.mels[partners] * is_mixed[:, None, None])
+        targets = {task: joined(task, labels) for task, labels in batch.targets.items()}
+        return Batch(mels, batch.audible | batch.audible[partners], kinds, targets)
+
+
+def _partners(kinds: Tensor, mixed: Tensor) -> Tensor:
+    """For each clip that is `mixed`, a random one of its kind, which may be itself. For the others, themselves."""
+    own, lots = torch.arange(len(kinds), device=kinds.device), torch.rand(len(kinds), device=kinds.device)
+    return own.scatter(0, kinds.argsort(stable=True), (kinds + lots / 2).argsort()).where(mixed, own)
 
 
 class TimeMask(Settings):
@@ -117,89 +144,11 @@ class TimeMask(Settings):
         return batch._replace(mels=batch.mels.masked_fill(inputs[:, None], 0), targets=targets)
 
 
-class BandShift(Settings):
-    """Move each clip's spectrum up or down, as a change of pitch does. The edge band fills the space."""
-
-    bins: PositiveFloat  # the most, either way
-
-    def __call__(self, mels: Tensor) -> Tensor:
-        """(clips, bins, frames)."""
-        clips, bins, _ = mels.shape
-        shifts = self.bins * (2 * torch.rand(clips, 1, device=mels.device) - 1)
-        places = (torch.arange(bins, device=mels.device) + shifts).clamp(0, bins - 1)
-        rows = torch.arange(clips, device=mels.device)[:, None]
-        return mels[rows, places.floor().long()].lerp_(mels[rows, places.ceil().long()], places.frac()[..., None])
-
-
-class FilterAugment(Settings):
-    """Step FilterAugment (Nam et al., 2022): cut each clip's spectrum into bands, and give each a random gain."""
-
-    db: tuple[float, float]
-    bands: tuple[PositiveInt, PositiveInt]  # the fewest and the most
-    narrowest: PositiveInt  # mel bins
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.bands[0] > self.bands[1]:
-            raise ValueError("bands must be [fewest, most]")
-        return self
-
-    def __call__(self, mels: Tensor) -> Tensor:
-        """(clips, bins, frames)."""
-        clips, bins, _ = mels.shape
-        most, device = self.bands[1], mels.device
-        counts = torch.randint(self.bands[0], most + 1, (clips, 1), device=device)
-        counts = counts.clamp(max=max(1, bins // self.narrowest))
-        # Share out the bins that are left once every band has its minimum. Unused edges lie past the top.
-        edge_numbers = torch.arange(1, most, device=device)
-        spare = (torch.rand(clips, most - 1, device=device) * (bins - counts * self.narrowest + 1)).long()
-        edges = spare.where(edge_numbers < counts, bins).sort().values + edge_numbers * self.narrowest
-        band_of_bin = (torch.arange(bins, device=device)[:, None] >= edges[:, None]).sum(-1)
-        db = self.db[0] + (self.db[1] - self.db[0]) * torch.rand(clips, most, device=device)
-        return mels * (10 ** (db / 20)).gather(1, band_of_bin)[..., None]
-
-
-class Noise(Settings):
-    """Add noise to each clip's mels, as a power, at a random signal-to-noise ratio."""
-
-    snr_db: tuple[float, float]
-
-    def __call__(self, mels: Tensor) -> Tensor:
-        """(clips, bins, frames)."""
-        lowest, highest = self.snr_db
-        snr_db = lowest + (highest - lowest) * torch.rand(len(mels), 1, 1, device=mels.device)
-        level = mels.square().mean((1, 2), keepdim=True).sqrt() * 10 ** (-snr_db / 20)
-        return mels.hypot(level * torch.randn_like(mels))
-
-
-class SpecAugment(Settings):
-    """Set random stretches of time and of frequency to the clip's mean level in decibels."""
-
-    masks: PositiveInt  # along each axis
-    frames: NonNegativeInt  # the most input frames of a mask
-    bins: NonNegativeInt
-
-    def __call__(self, mels: Tensor) -> Tensor:
-        """(clips, bins, frames)."""
-        audible = mels > 0
-        log_mean = mels.log().where(audible, 0).sum((1, 2), keepdim=True) / audible.sum((1, 2), keepdim=True).clamp(
-            min=1
-        )
-        masked = self._stripes(mels, 1, self.bins)[:, :, None] | self._stripes(mels, 2, self.frames)[:, None]
-        return torch.where(masked & audible, log_mean.exp(), mels)
-
-    def _stripes(self, mels: Tensor, axis: int, widest: int) -> Tensor:
-        size, shape = mels.shape[axis], (len(mels), self.masks, 1)
-        widths = torch.randint(min(widest, size) + 1, shape, device=mels.device)
-        firsts = (torch.rand(shape, device=mels.device) * (size - widths + 1)).long()
-        positions = torch.arange(size, device=mels.device)
-        return ((positions >= firsts) & (positions < firsts + widths)).any(1)
-
-
 class Augmentation(Settings):
     shift: Shift | None = None
     stretch: Stretch | None = None
     mixup: Mixup | None = None
+    remix: Remix | None = None
     time_mask: TimeMask | None = None
     band_shift: BandShift | None = None
     filter: FilterAugment | None = None
@@ -209,7 +158,7 @@ class Augmentation(Settings):
     def __call__(self, batch: Batch, stride: int) -> Batch:
         """The steps that change labels, which student and teacher share. `stride`: input frames per output frame."""
         batch = batch._replace(mels=batch.mels.float())
-        for step in (self.shift, self.stretch, self.mixup, self.time_mask):
+        for step in (self.shift, self.stretch, self.mixup, self.remix, self.time_mask):
             if step is not None:
                 batch = step(batch, stride)
         return batch

@@ -63,7 +63,9 @@ def build_tasks(config: RunConfig, corpus: Corpus) -> list[Task]:
 def build_data(config: RunConfig, corpus: Corpus) -> SoundDataModule:
     tasks, features, grid = build_tasks(config, corpus), config.model.features, frame_grid(config.model)
     corpus = corpus.in_clips(features.clip_seconds)
-    return SoundDataModule(corpus, tasks, features, grid, config.quotas, config.balance_classes, config.seed, config.cache_dir)
+    return SoundDataModule(
+        corpus, tasks, features, grid, config.quotas, config.balance_classes, config.seed, config.cache_dir
+    )
 
 
 def with_its_front_end(config: RunConfig) -> RunConfig:

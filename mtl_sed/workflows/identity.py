@@ -14,6 +14,7 @@ LIMITS = ("trainer.max_epochs", "trainer.max_steps", "trainer.max_time")
 # Left out at these values, so that a run has one identity whether or not the release that stored it had the setting.
 NEUTRAL = {
     "augment.band_shift": None,
+    "augment.remix": None,
     "augment.stretch": None,
     "balance_classes": False,
     "model.contrast": False,
