@@ -17,12 +17,12 @@ QUIET_SECONDS = 30  # between the progress bar's lines in a log file
 class Monitor:
     """Losses stay on their device until they are read, so that a GPU's queue of steps need not drain."""
 
-    def __init__(self, steps: range, batch_size: int, show_progress: bool) -> None:
+    def __init__(self, first_step: int, last_step: int | None, batch_size: int, show_progress: bool) -> None:
         self.batch_size = batch_size
         self.bar = tqdm(
             desc="Training",
-            initial=steps.start,
-            total=steps.stop,
+            initial=first_step,
+            total=last_step,
             unit="step",
             file=sys.stdout,
             disable=not show_progress,

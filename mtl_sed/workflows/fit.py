@@ -76,7 +76,8 @@ def fit(
     if not course.is_over:
         data.sampler.steps = range(system.step, schedule.last_step)
         shows_progress = settings.enable_progress_bar and ranks.index() == 0
-        course.monitor = Monitor(data.sampler.steps, sum(data.sampler.quotas.values()), shows_progress)
+        foreseen = None if settings.max_time else schedule.last_step
+        course.monitor = Monitor(system.step, foreseen, sum(data.sampler.quotas.values()), shows_progress)
         with warnings.catch_warnings():
             # A batch is a few reads from a memory map, which workers would only slow down.
             warnings.filterwarnings("ignore", ".*(does not have many workers|LeafSpec|`srun` command is available)")
