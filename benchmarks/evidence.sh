@@ -8,7 +8,7 @@ train=$(dirname "$0")/../train.py
 
 sweep() {
   python "$train" -m experiment=recommended "dataset=$layout" "dataset.root='$root'" "sweep_dir='$folder/$1'" \
-    trainer.enable_progress_bar=false seed=1,2,3 "${@:2}" "${overrides[@]}"
+    trainer.enable_progress_bar=false teacher=null quotas.unlabelled=0 seed=1,2,3 "${@:2}" "${overrides[@]}"
 }
 
 if [ "$layout" = desed ]; then

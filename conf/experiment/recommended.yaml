@@ -8,11 +8,11 @@ defaults:
 tasks: [events, acc]
 alpha: 1
 model: { shared_blocks: all }
-quotas: { strong: 8, weak: 2, unlabelled: 0 }
+quotas: { strong: 8, weak: 2, unlabelled: 2 }
 balance_classes: true
 loss: { gamma: 0, zeta: 0, weak_weight: 0.1 }
 optimizer: { name: muon, lr: 5.0e-3, weight_decay: 0.6, ramp_epochs: 0, fitted: { rise: 0.05, fall: 0.7 } }
-teacher: null
+teacher: { decay: 0.99, consistency: 1 }
 post_processing: { method: best, silence_absent: false }
 trainer:
   max_epochs: null
