@@ -1,16 +1,19 @@
 """Decoding audio files to mono waveforms."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import soundfile
 import soxr
 
 from mtl_sed.containers import opened
-from mtl_sed.errors import UserError
+from mtl_sed.errors import UserError, some
 from mtl_sed.labels import Clip
+
+Item = TypeVar("Item")
 
 LONGEST_CLIP = 1.5  # times clip_seconds: a little excess is cut off, and more is refused
 
@@ -24,6 +27,19 @@ def usable_seconds(clip: Clip, file_seconds: float, clip_seconds: float) -> floa
     seconds = min(file_seconds, clip.end or math.inf) - clip.start
     if seconds > (limit := LONGEST_CLIP * clip_seconds):
         raise UserError(f"{clip.audio} lasts {seconds:.1f} s, and a clip may last {limit:g} s at most")
+    return seconds
+
+
+def measure_all(seconds_of: Callable[[Item], float], items: Iterable[Item]) -> list[float]:
+    """Goes on past a broken file, so that all of them are named at once."""
+    seconds, problems = [], []
+    for item in items:
+        try:
+            seconds.append(seconds_of(item))
+        except UserError as error:
+            problems.append(str(error))
+    if problems:
+        raise UserError("mend or remove these audio files:\n  " + some(problems, 20, "\n  "))
     return seconds
 
 

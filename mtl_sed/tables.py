@@ -41,6 +41,7 @@ OTHER_NAMES = {  # of a column, folded
 }
 TOTAL = re.compile(r"((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|somme|gesamt|mean|average)\b", re.I)
 PROSE = re.compile(r" |:$|^[#*]")
+FORMULA = re.compile(r"\s*[=+\-@]")
 AUDIO_FILE = re.compile(rf"[^\s.]\.({'|'.join(AUDIO_SUFFIXES)})$", re.I)
 
 
@@ -187,6 +188,11 @@ def _is_footer(table: Table, has_suffixes: bool) -> bool:
         return True
     is_prose = not others and PROSE.search(text) is not None
     return is_prose and (has_suffixes or not any(PROSE.search(other[0]) for other in table.rows if any(other[1:])))
+
+
+def as_text(cell: str, guard: str = "'") -> str:
+    """With the `guard` before it, if a spreadsheet would take it for a formula."""
+    return guard + cell if FORMULA.match(cell) else cell
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

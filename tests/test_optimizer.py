@@ -6,7 +6,7 @@ from mtl_sed.training.course import Schedule
 from mtl_sed.training.curves import read_curves
 from mtl_sed.training.optimizer import MOMENTUM, FittedSchedule, Muon, OptimizerSettings
 from mtl_sed.workflows.train import train
-from tests.factories import make_network
+from tests.factories import make_config, make_network
 from tests.test_training import tiny
 
 FITTED = ["optimizer.fitted={rise:0.25,fall:0.5}", "optimizer.ramp_epochs=0", "trainer.log_every_n_steps=1"]
@@ -71,3 +71,12 @@ def test_the_nearer_limit_sets_the_pace():
     schedule = Schedule(last_step=100, most_seconds=100, steps_per_epoch=1, validate_every=1, log_every=1)
     assert [schedule.progress(10, seconds) for seconds in (1, 40)] == pytest.approx([0.105, 0.42])
     assert FittedSchedule(rise=0, fall=0.5)(1.1) == 0
+
+
+@pytest.mark.parametrize(
+    ("limit", "last_step"),
+    [("seed=1", 6000), ("trainer.max_epochs=9000", 27000), ("trainer.max_time=01:00:00:00", 10**9)],
+)
+def test_any_limit_replaces_the_recommended_steps_and_short_epochs_add_no_validations(limit, last_step):
+    trainer = make_config("experiment=recommended", "dataset=synthetic", limit).trainer
+    assert (trainer.last_step(3), trainer.validation_steps(3)) == (last_step, 1000)

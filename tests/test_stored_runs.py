@@ -24,7 +24,7 @@ def test_its_saved_scores_give_its_metrics(run, command, tmp_path):
     command("evaluate", f"run={run.path}", f"out={tmp_path}/out")
     assert json.loads((tmp_path / "out/metrics.json").read_text()) == pytest.approx(json.loads(run.metrics.read_text()))
     config = run.read_config()
-    assert f"| {config['experiment']} | {config['alpha'] or ''} | 1 |" in command("report", run.path)
+    assert f"| {config['experiment']} | {config['alpha'] or 'learned'} | 1 |" in command("report", run.path)
 
 
 def test_its_model_gives_its_scores(run, command, tmp_path, quick_scoring):

@@ -6,5 +6,6 @@ max_epochs: 200
 max_steps: null
 max_time: null # DD:HH:MM:SS
 check_val_every_n_epoch: 1
+val_check_interval: null # steps, if check_val_every_n_epoch is null
 log_every_n_steps: 10
 enable_progress_bar: true

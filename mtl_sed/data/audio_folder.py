@@ -5,13 +5,13 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
 
 from tqdm import tqdm
 
 from mtl_sed.annotations import Row
-from mtl_sed.audio import audio_seconds
+from mtl_sed.audio import audio_seconds, measure_all
 from mtl_sed.errors import UserError, some
 from mtl_sed.folders import files_under
 from mtl_sed.labels import AUDIO_SUFFIXES, clip_name
@@ -76,17 +76,10 @@ class AudioFolder:
         return [path for path in paths if _parts(path.name) == _parts(filename)[-1:]] or paths
 
 
-def measure(paths: Iterable[Path]) -> dict[Path, float]:
-    """Each file's seconds. All the broken ones are named at once."""
-    seconds, problems = {}, []
-    for path in tqdm(paths, "Opening audio", unit="file", leave=False, delay=1):
-        try:
-            seconds[path] = audio_seconds(path)
-        except UserError as error:
-            problems.append(str(error))
-    if problems:
-        raise UserError("mend or remove these audio files:\n  " + some(problems, 20, "\n  "))
-    return seconds
+def measure(paths: Sequence[Path]) -> dict[Path, float]:
+    """Each file's seconds."""
+    shown = tqdm(paths, "Opening audio", unit="file", leave=False, delay=1)
+    return dict(zip(paths, measure_all(audio_seconds, shown), strict=True))
 
 
 def copies(paths: Iterable[Path]) -> list[list[Path]]:

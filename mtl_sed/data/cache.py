@@ -15,8 +15,7 @@ import torch
 from filelock import FileLock
 from tqdm import tqdm
 
-from mtl_sed.audio import audio_seconds, read_spans, usable_seconds
-from mtl_sed.errors import UserError, some
+from mtl_sed.audio import audio_seconds, measure_all, read_spans, usable_seconds
 from mtl_sed.features import FeatureSettings, MelMagnitudes, as_stored, decibels, frames_covering
 from mtl_sed.files import fingerprint, replacing
 from mtl_sed.labels import Clip
@@ -78,7 +77,8 @@ def _key(clips: Sequence[Clip], settings: FeatureSettings) -> str:
 
 
 def _build(clips: Sequence[Clip], settings: FeatureSettings, mels_path: Path, summary_path: Path, title: str) -> None:
-    seconds = _durations(clips, settings)
+    file_seconds = cache(audio_seconds)
+    seconds = measure_all(lambda clip: usable_seconds(clip, file_seconds(clip.audio), settings.clip_seconds), clips)
     transform = MelMagnitudes(settings)
 
     def extract(indices: list[int]) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -108,19 +108,6 @@ def _build(clips: Sequence[Clip], settings: FeatureSettings, mels_path: Path, su
             moments += clip_moments
     with replacing(summary_path) as draft:
         np.savez(draft, seconds=seconds, moments=moments)
-
-
-def _durations(clips: Sequence[Clip], settings: FeatureSettings) -> list[float]:
-    """Opens every file before any is decoded, so that all the broken ones are named at once."""
-    seconds, problems, file_seconds = [], [], cache(audio_seconds)
-    for clip in clips:
-        try:
-            seconds.append(usable_seconds(clip, file_seconds(clip.audio), settings.clip_seconds))
-        except UserError as error:
-            problems.append(str(error))
-    if problems:
-        raise UserError("mend or remove these audio files:\n  " + some(problems, 20, "\n  "))
-    return seconds
 
 
 @contextmanager

@@ -3,15 +3,15 @@
 import csv
 import io
 import json
-import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from mtl_sed.annotations import EVENT_COLUMNS
 from mtl_sed.detection.result import Detection
 from mtl_sed.labels import Event
+from mtl_sed.tables import as_text
 
-FORMULA = re.compile(r"\s*[=+\-@]")
+SAME_PATH = "./"
 
 
 class Format(NamedTuple):
@@ -40,22 +40,13 @@ def spans(detection: Detection) -> list[Event]:
 
 
 def _event_rows(name: str, detection: Detection) -> str:
-    rows = [(_name_cell(name), event.onset, event.offset, _label_cell(event.label)) for event in detection]
-    return _tsv(rows) or _tsv([(_name_cell(name), "", "", "")])
+    rows = [(as_text(name, SAME_PATH), event.onset, event.offset, as_text(event.label)) for event in detection]
+    return _tsv(rows) or _tsv([(as_text(name, SAME_PATH), "", "", "")])
 
 
 def _file_row(name: str, detection: Detection) -> str:
     cells = [None if detection.tags is None else ",".join(detection.tags), detection.scene]
-    return _tsv([[_name_cell(name), *(_label_cell(cell) for cell in cells if cell is not None)]])
-
-
-def _name_cell(name: str) -> str:
-    """Still a path, but never a spreadsheet's formula."""
-    return f"./{name}" if FORMULA.match(name) else name
-
-
-def _label_cell(label: str) -> str:
-    return f"'{label}" if FORMULA.match(label) else label
+    return _tsv([[as_text(name, SAME_PATH), *(as_text(cell) for cell in cells if cell is not None)]])
 
 
 def _tsv(rows: Iterable[Sequence[object]]) -> str:

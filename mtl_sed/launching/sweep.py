@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mtl_sed.files import read_json, replacing, write_json
+from mtl_sed.files import read_json, write_json, write_text
 from mtl_sed.launching.children import Outcome
 
 VARIABLE = "MTL_SED_SWEEP"  # the environment is the one thing that every launcher passes on to its jobs
@@ -66,8 +66,7 @@ class Sweep:
     def note(self, number: int, name: str, outcome: Outcome | None) -> None:
         """With no outcome, that the job has started."""
         if outcome and outcome.status == "failed":
-            with replacing(self.error_file(name)) as draft:
-                draft.write_text(outcome.traceback or f"{outcome.error}\n")
+            write_text(self.error_file(name), outcome.traceback or f"{outcome.error}\n")
         elif outcome:
             self.error_file(name).unlink(missing_ok=True)
         status, folder = (outcome.status, outcome.folder) if outcome else ("unfinished", None)

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
+from mtl_sed.tables import as_text
+
 Cell = str | int | float | list[float] | None  # a list has one value for each seed
 LATEX_ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -35,7 +37,7 @@ def markdown_text(cell: Cell) -> str:
 def _spreadsheet_cells(cell: Cell) -> list[object]:
     if isinstance(cell, list):
         return [fmean(cell), deviation(cell)] if cell else [None, None]
-    return [f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) else cell]
+    return [as_text(cell) if isinstance(cell, str) else cell]
 
 
 @dataclass(frozen=True)

@@ -8,17 +8,16 @@ from mtl_sed.errors import UserError
 from mtl_sed.files import require_unused
 from mtl_sed.labels import clip_name
 from mtl_sed.scoring.frame_scores import FrameScores
-from mtl_sed.tables import Table, fold, read_table, write_table
+from mtl_sed.tables import TABLE_SUFFIXES, Table, fold, read_table, write_table
 
 TIME_COLUMNS = ("onset", "offset")
-TABLE_SUFFIXES = {".tsv", ".csv", ".txt"}
 EDGE_TOLERANCE = 1e-4  # seconds between a frame's offset and the next one's onset
 
 
 def tables_in(folder: Path) -> list[Path]:
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder")
-    paths = sorted(p for p in folder.iterdir() if p.suffix.lower() in TABLE_SUFFIXES and not p.name.startswith("."))
+    paths = sorted(p for p in folder.iterdir() if p.suffix[1:].lower() in TABLE_SUFFIXES and not p.name.startswith("."))
     if not paths:
         raise UserError(f"{folder} holds no .tsv, .csv or .txt files")
     return paths

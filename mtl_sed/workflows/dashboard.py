@@ -11,7 +11,7 @@ from typing import Any
 
 from mtl_sed import ranks
 from mtl_sed.audio import read_mono
-from mtl_sed.files import replacing
+from mtl_sed.files import write_text
 from mtl_sed.stopping import Stopped
 from mtl_sed.training.curves import Listener
 from mtl_sed.workflows.config import RunConfig, WandbSettings
@@ -137,6 +137,5 @@ def _obstacle() -> str | None:
 def _lasting_id(folder: RunFolder) -> str:
     path = folder.path / "wandb" / "run_id"
     if not path.exists():
-        with replacing(path) as draft:
-            draft.write_text(uuid.uuid4().hex[:12])
+        write_text(path, uuid.uuid4().hex[:12])
     return path.read_text()

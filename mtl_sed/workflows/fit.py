@@ -66,7 +66,7 @@ def fit(
         settings.last_step(epoch),
         settings.max_seconds,
         epoch,
-        settings.check_val_every_n_epoch * epoch,
+        settings.validation_steps(epoch),
         settings.log_every_n_steps,
     )
     course = Course(system.to(device), selection, schedule, Curves(run.logs, epoch, listener), run.checkpoint)

@@ -8,7 +8,7 @@ from mtl_sed import plots
 from mtl_sed.data.clip_set import ClipSet
 from mtl_sed.data.corpus import Corpus
 from mtl_sed.errors import UserError
-from mtl_sed.files import replacing
+from mtl_sed.files import write_text
 from mtl_sed.grouping.plot import plot_groups
 from mtl_sed.grouping.profiles import class_profiles
 from mtl_sed.grouping.settings import AutoGroups, Groups, RandomGroups
@@ -38,6 +38,5 @@ def make_groups(grouping: AutoGroups | RandomGroups, config: RunConfig, corpus: 
     text = yaml.safe_dump(groups, sort_keys=False, default_flow_style=None, allow_unicode=True, width=120)
     log.info("ACC groups:\n%s", text)
     if is_new:
-        with replacing(run.groups) as draft:
-            draft.write_text(HEADING + text.replace("${", r"\${"), encoding="utf-8")  # Hydra would resolve it
+        write_text(run.groups, HEADING + text.replace("${", r"\${"))  # Hydra would resolve it
     return groups

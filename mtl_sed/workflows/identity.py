@@ -23,6 +23,7 @@ NEUTRAL = {
     "optimizer.weight_decay": 0,
     "optimizer.fitted": None,
     "post_processing.method": "median",
+    "trainer.val_check_interval": None,
     "weighting.lr": None,
 }
 

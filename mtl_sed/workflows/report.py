@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mtl_sed import plots
 from mtl_sed.errors import UserError, some
-from mtl_sed.files import read_json, replacing
+from mtl_sed.files import read_json, write_text
 from mtl_sed.reporting.bootstrap import Scored
 from mtl_sed.reporting.formats import markdown_text
 from mtl_sed.reporting.gains import gain_tables
@@ -43,8 +43,7 @@ def report(sweeps: Sequence[Path], out: Path | None) -> None:
     for name, table in tables.items():
         files |= {f"{name}.csv": table.csv(), f"{name}.tex": table.latex()}
     for name, text in files.items():
-        with replacing(out / name) as draft:
-            draft.write_text(text, encoding="utf-8")
+        write_text(out / name, text)
     plots.save(plots.against_alpha(_alpha_curves(rows)), out / "alpha.png")
     shown = "\n".join(table.markdown() for name, table in tables.items() if name != "events")
     print(f"{shown}{refused}\nWritten to {out}: {', '.join(files)}, alpha.png")

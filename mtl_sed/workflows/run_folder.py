@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 from mtl_sed.annotations import read_durations, read_events, write_durations, write_events
 from mtl_sed.errors import UserError, require_format, some
-from mtl_sed.files import read_json, replacing, write_json
+from mtl_sed.files import read_json, replacing, write_json, write_text
 from mtl_sed.scoring.predictions import Predictions
 from mtl_sed.scoring.reference import Reference
 from mtl_sed.workflows.identity import LIMITS, identity, is_raised_limit
@@ -95,8 +95,7 @@ class RunFolder:
             self._require_open_to(config)  # another process may have had it in between
             if self.metrics.exists():
                 self._set_results_aside()
-            with replacing(self.config) as draft:
-                draft.write_text(yaml.safe_dump(config, sort_keys=False, default_flow_style=None))
+            write_text(self.config, yaml.safe_dump(config, sort_keys=False, default_flow_style=None))
             yield
 
     def _require_open_to(self, config: Mapping[str, Any]) -> None:

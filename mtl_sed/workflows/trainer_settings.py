@@ -23,7 +23,8 @@ class TrainerSettings(Settings):
     max_epochs: PositiveInt | None
     max_steps: PositiveInt | None
     max_time: str | None
-    check_val_every_n_epoch: PositiveInt
+    check_val_every_n_epoch: PositiveInt | None
+    val_check_interval: PositiveInt | None = None  # steps, where no epochs are given
     log_every_n_steps: PositiveInt
     enable_progress_bar: bool
 
@@ -69,6 +70,10 @@ class TrainerSettings(Settings):
     @property
     def max_seconds(self) -> float:
         return seconds_in(self.max_time)
+
+    def validation_steps(self, steps_per_epoch: int) -> int:
+        """Between validations. With neither setting there is only the one at the end."""
+        return (self.check_val_every_n_epoch or 0) * steps_per_epoch or self.val_check_interval or MOST_STEPS
 
     def last_step(self, steps_per_epoch: int) -> int:
         return min((self.max_epochs or MOST_STEPS) * steps_per_epoch, self.max_steps or MOST_STEPS)
