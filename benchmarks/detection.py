@@ -35,7 +35,7 @@ def detection(scratch: Path) -> Iterator[Row]:
     batch_size = run_python("-m", __spec__.name, "batch_size").last_line
     floor = 360 * forward_seconds(Detector.load(model).network)
     for case, (files, clips) in CASES.items():
-        folder, hours = _write_audio(scratch / f"{files}_files", files, clips), files * clips / 360
+        folder, hours = write_audio(scratch / f"{files}_files", files, clips), files * clips / 360
         theirs = run_python("-m", __spec__.name, "textbook", folder, batch_size)
         in_python = run_python("-m", __spec__.name, "ours", folder, model)
         command = run_cli("detect", model, folder, "--out", f"{folder}.tsv")
@@ -60,7 +60,7 @@ def _save_model(folder: Path) -> Path:
     return folder
 
 
-def _write_audio(folder: Path, files: int, clips: int) -> Path:
+def write_audio(folder: Path, files: int, clips: int) -> Path:
     folder.mkdir()
     rng = np.random.default_rng(0)
     for index in range(files):

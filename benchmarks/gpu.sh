@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Everything that needs a CUDA machine: the GPU tests, the benchmarks, then three seeds with and without ACC.
+# benchmarks/evidence.sh has the other comparisons.
 #
 #     benchmarks/gpu.sh RESULTS [DESED_ROOT [OVERRIDE...]]
 #
@@ -13,7 +14,7 @@ mkdir -p "$results"
 
 python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "PyTorch finds no CUDA device")'
 python -m pytest -k cuda 2>&1 | tee "$results/log.txt"
-python -m benchmarks.run --only training detection 2>&1 | tee -a "$results/log.txt"
+python -m benchmarks.run --only training detection additions 2>&1 | tee -a "$results/log.txt"
 [ -n "$root" ] || exit 0
 
 sweep=$(mktemp -d)

@@ -38,10 +38,10 @@ def overheads(scratch: Path) -> Iterator[Row]:
 def corpora(scratch: Path) -> Iterator[Row]:
     """`fdy_mtl` on a tenth of DESED's number of clips, and on all of it. The cache takes 5 GB."""
     for share in (0.1, 1):
-        root, run = _write_desed(scratch / f"desed{share}", share), scratch / f"run{share}"
+        root, run = write_desed(scratch / f"desed{share}", share), scratch / f"run{share}"
         clips = f"{round(share * sum(CLIPS.values()), -2):,.0f} clips"
         command = ["train.py", "experiment=fdy_mtl", f"dataset.root={root}", f"cache_dir={scratch}"]
-        _, warm = (_seconds_to_checkpoint(command, Path(f"{run}_{cache}")) for cache in ("cold", "warm"))
+        _, warm = (seconds_to_checkpoint(command, Path(f"{run}_{cache}")) for cache in ("cold", "warm"))
         yield Row(f"start to the end of a first step, {clips}", "s", warm)
     finished = run_cli("train", *command[1:], f"run_dir={run}", "trainer.max_steps=3", "trainer.log_every_n_steps=1")
     with (run / "logs/version_0/metrics.csv").open() as file:
@@ -69,14 +69,14 @@ def _cache(scratch: Path) -> Row:
 def _sweep(scratch: Path) -> Iterator[Row]:
     """From one job's scores to the next one's checkpoint after a step."""
     command = ["train", "-m", "experiment=fdy_mtl", "model=small", *ONE_SMALL_STEP, f"sweep_dir={scratch}/sweep"]
-    command += [f"dataset.root={_write_desed(scratch / 'desed', 0.1)}", f"cache_dir={scratch}"]
+    command += [f"dataset.root={write_desed(scratch / 'desed', 0.1)}", f"cache_dir={scratch}"]
     run_cli(*command, "seed=1,2,3,4,5")
     jobs = pairwise(sorted(scratch.glob("sweep/fdy_mtl*")))
     gaps = [(job / CHECKPOINT).stat().st_mtime - (last / "metrics.json").stat().st_mtime for last, job in jobs]
     yield Row("from a sweep's job to the next one's first step, 3,300 clips", "s", statistics.median(gaps))
 
 
-def _seconds_to_checkpoint(command: list[str], run: Path) -> float:
+def seconds_to_checkpoint(command: list[str], run: Path) -> float:
     start, arguments = time.perf_counter(), [sys.executable, *command, *ONE_SMALL_STEP, f"run_dir={run}"]
     with subprocess.Popen(arguments, cwd=PROJECT, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while not (run / CHECKPOINT).exists():
@@ -88,7 +88,7 @@ def _seconds_to_checkpoint(command: list[str], run: Path) -> float:
     return seconds
 
 
-def _write_desed(root: Path, share: float) -> Path:
+def write_desed(root: Path, share: float) -> Path:
     """Every clip is a link to the same ten seconds of noise, and has three events."""
     root.mkdir()
     soundfile.write(root / "noise.wav", np.random.default_rng(0).uniform(-0.5, 0.5, 160_000), 16000)

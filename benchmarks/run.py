@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.additions import additions
 from benchmarks.detection import detection
 from benchmarks.floor import flops_a_second
 from benchmarks.measure import DEVICE
@@ -16,7 +17,7 @@ from benchmarks.training import training
 from mtl_sed.nn.precision import has_bfloat16
 from mtl_sed.workflows.console import format_table
 
-BENCHMARKS = {function.__name__: function for function in (training, detection, scoring, overheads, corpora)}
+BENCHMARKS = {function.__name__: function for function in (training, detection, scoring, overheads, corpora, additions)}
 
 
 def main() -> None:

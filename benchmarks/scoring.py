@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -26,8 +27,9 @@ def scoring(scratch: Path) -> Iterator[Row]:
             inputs = sed_scores_eval_inputs(predictions.frames, reference)
             theirs = median_seconds(partial(sed_scores_eval_psds, *inputs), 3)
         yield Row(f"exact PSDS, {clips:,} clips", "ms", 1000 * median_seconds(score, 5), theirs and 1000 * theirs)
-    for clips in (250, 2500):
-        yield Row(f"filter search, {clips:,} clips", "s", median_seconds(partial(TUNING.tuned, *_system(clips)[:2]), 3))
+    for clips, method in product((250, 2500), ("median", "best")):
+        search = partial(TUNING.model_copy(update={"method": method}).tuned, *_system(clips)[:2])
+        yield Row(f"post-processing search, {method}, {clips:,} clips", "s", median_seconds(search, 3))
     for clips in (100, 1168):
         yield Row(
             f"bootstrap of one run, {clips:,} clips", "s", median_seconds(partial(drawn_scores, [_system(clips)]), 3)
