@@ -14,6 +14,7 @@ dataset: # setting any of these runs the model on audio; otherwise its saved fra
   unlabelled: null
   unlisted: null
   tags_hold_throughout: null
-post_processing: null # median, boxes or best, tuned on the saved validation scores; null keeps the model's
-out: null # a new folder for metrics and plots, and for the model if post_processing is set
+post_processing:
+  method: null # median, boxes or best, tuned on the saved validation scores; null keeps the model's
+out: null # a new folder for metrics and plots, and for the model if a method is set
 export_scores: null # a new folder for frame scores in DCASE's format, a table for each clip

@@ -15,6 +15,7 @@ def _absolute(value: object) -> Path:
 
 
 AbsolutePath = Annotated[Path, BeforeValidator(_absolute)]
+WRITTEN = "written out"  # the tag of a union's member that has no name or method
 Probability = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -34,7 +35,7 @@ def _describe(problem: Any, values: Any) -> str:
     keys = []
     for key in problem["loc"]:
         if isinstance(values, dict):
-            if key not in values and key == values.get("name"):
+            if key not in values and key in (values.get("name"), values.get("method"), WRITTEN):
                 continue  # the member of a union, which pydantic puts in the path
             values = values.get(key)
         keys.append(str(key))

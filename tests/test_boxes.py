@@ -81,8 +81,8 @@ def test_the_method_that_does_better_on_validation_is_chosen(event, winner):
 
 def test_evaluate_switches_a_run_to_boxes_and_saves_that_model(command, tmp_path, quick_scoring):
     found = {}
-    for method in ("median", "boxes"):
-        command("evaluate", f"run={RUN}", f"post_processing={method}", f"out={tmp_path / method}")
+    for key, method in (("post_processing", "median"), ("post_processing.method", "boxes")):
+        command("evaluate", f"run={RUN}", f"{key}={method}", f"out={tmp_path / method}")
         found[method] = json.loads((tmp_path / method / "metrics.json").read_text())
         assert Detector.load(tmp_path / method).post_processing.method == method
     assert found["boxes"] != found["median"]

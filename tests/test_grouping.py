@@ -90,3 +90,10 @@ def test_the_groups_are_saved_and_an_edited_copy_trains(tmp_path, command, quick
         "train", "--config-dir", run.path, "grouping=saved", *TINY, "trainer.max_steps=1", f"run_dir={tmp_path}/own"
     )
     assert RunFolder(tmp_path / "own").read_config()["grouping"] == edited
+
+
+def test_a_mistake_is_named_by_its_own_key():
+    with pytest.raises(UserError, match=r"settings: grouping\.measures\.0=duraton: [^;]*$"):
+        make_config("grouping=auto", "grouping.measures=[duraton]")
+    with pytest.raises(UserError, match=r"settings: grouping\.steady=3"):
+        make_config("grouping.steady=3")

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Discriminator, Field, PositiveInt, Tag
+from pydantic import Discriminator, PositiveInt, Tag, field_validator
 
 from mtl_sed.errors import UserError
-from mtl_sed.settings import Settings
+from mtl_sed.settings import WRITTEN, Settings
 
 Groups = dict[str, tuple[str, ...]]
 Measure = Literal["duration", "stationarity", "pitch_variation", "spectral_position"]
@@ -35,7 +35,14 @@ class RandomGroups(MadeGroups):
 
 class AutoGroups(MadeGroups):
     method: Literal["auto"]
-    measures: Annotated[tuple[Measure, ...], Field(min_length=1)]
+    measures: tuple[Measure, ...]
+
+    @field_validator("measures")
+    @classmethod
+    def _check(cls, measures: tuple[Measure, ...]) -> tuple[Measure, ...]:
+        if not measures:
+            raise ValueError("name at least one")
+        return measures
 
     def cluster(self, profiles: Mapping[str, Mapping[Measure, float]], classes: Sequence[str]) -> Groups:
         """Ward's method on measures that are standardised over the classes. The longest sounds come first."""
@@ -58,10 +65,10 @@ def _named(members: Sequence[Sequence[str]]) -> Groups:
 def _kind(value: Any) -> str:
     """A written group that is named `method` holds a list."""
     method = value.get("method") if isinstance(value, dict) else getattr(value, "method", None)
-    return method if isinstance(method, str) else "written"
+    return method if isinstance(method, str) else WRITTEN
 
 
 Grouping = Annotated[
-    Annotated[Groups, Tag("written")] | Annotated[AutoGroups, Tag("auto")] | Annotated[RandomGroups, Tag("random")],
+    Annotated[Groups, Tag(WRITTEN)] | Annotated[AutoGroups, Tag("auto")] | Annotated[RandomGroups, Tag("random")],
     Discriminator(_kind),
 ]

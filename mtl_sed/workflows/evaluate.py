@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from pydantic import field_validator
 
 from mtl_sed.data.corpus import Source
 from mtl_sed.data.custom import Custom
@@ -35,6 +36,12 @@ class EvaluationConfig(Settings):
     out: AbsolutePath | None
     export_scores: AbsolutePath | None
     cache_dir: AbsolutePath
+
+    @field_validator("post_processing", mode="before")
+    @classmethod
+    def _method(cls, value: object) -> object:
+        """As `post_processing.method=NAME`, the spelling of training, or as `post_processing=NAME`."""
+        return value["method"] if isinstance(value, dict) and value.keys() == {"method"} else value
 
 
 def evaluate(config: EvaluationConfig) -> dict[str, float]:

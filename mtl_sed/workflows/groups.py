@@ -18,7 +18,7 @@ from mtl_sed.workflows.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
-HEADING = "# To use these groups, edited or not, add to a command: --config-dir THIS_RUN grouping=saved\n"
+HEADING = "# To use these groups, edited or not, add to a command: --config-dir <the run's folder> grouping=saved\n"
 
 
 def make_groups(grouping: AutoGroups | RandomGroups, config: RunConfig, corpus: Corpus, run: RunFolder) -> Groups:

@@ -51,7 +51,7 @@ class Results:
             if official and (absent := [label for label in scores.classes if label not in reference.classes]):
                 log.warning("The scored clips have no %s, so the means over classes leave that out.", some(absent))
             if official and (missing := missing_libraries()):
-                log.warning("Without %s some scores are missing; `evaluate.py` gives them later.", some(missing))
+                log.warning("Without %s some scores are missing; `mtl-sed evaluate` gives them later.", some(missing))
             elif official and len(reference.classes) > MOST_OFFICIAL_CLASSES:
                 log.info("With over %d classes, PSDS is given over all thresholds alone.", MOST_OFFICIAL_CLASSES)
                 card.add_f1_scores(detections)

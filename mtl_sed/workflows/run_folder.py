@@ -108,7 +108,9 @@ class RunFolder:
         if others := [f"{key} was {was}" for key, (was, now) in changes.items() if not is_raised_limit(key, was, now)]:
             raise UserError(f"{self.path} holds {kind} run with other settings: {some(others)}; name another folder")
         if changes and config["optimizer"].get("fitted"):
-            remedy = f"name another folder, and add pretrained={self.path} to start from its model once it has finished"
+            remedy = "name another folder" + (
+                f", with pretrained={self.path} to start from it" if self.metrics.exists() else ""
+            )
             raise UserError(f"{self.path} holds {kind} run whose schedule is fitted to a lower limit; {remedy}")
         if self.metrics.exists() and not (changes and self.checkpoint.exists()):
             raise UserError(f"{self.path} holds a finished run, which is never overwritten; name another folder")

@@ -12,7 +12,7 @@ from mtl_sed.data.corpus import Corpus, labels_digest, recordings_of
 from mtl_sed.data.custom import Custom
 from mtl_sed.data.module import SoundDataModule
 from mtl_sed.detector import Detector
-from mtl_sed.errors import UserError
+from mtl_sed.errors import UserError, some
 from mtl_sed.files import write_json
 from mtl_sed.labels import LabelKind
 from mtl_sed.nn.network import Network
@@ -55,6 +55,7 @@ def run_stage(
     quotas = " + ".join(f"{quota} {kind}" for kind, quota in data.sampler.quotas.items())
     sources = format_records(description["sources"])
     log.info("%s\n\nQuotas: %s. An epoch is %d steps.", sources, quotas, data.sampler.steps_per_epoch)
+    log.info("Tasks: %s.", _weights_in_words(config))
     for _, source in data.corpus.sources():
         if source.listed and source.missing == len(source.listed):
             log.warning("Warning: %s.", source.why_unusable())
@@ -77,6 +78,15 @@ def run_stage(
 
     ranks.on_first(finish)
     return finished[0] if finished else None
+
+
+def _weights_in_words(config: RunConfig) -> str:
+    main, *auxiliary = config.tasks
+    if config.alpha is None:
+        return f"{some(config.tasks)}, with learned weights in place of alpha"
+    if auxiliary and config.weighting.is_single_task:
+        return f"{main} alone, since alpha={config.alpha:g} gives {some(auxiliary)} no weight"
+    return ", ".join(f"{task} at {weight:.3g}" for task, weight in config.task_weights.items())
 
 
 def _require_a_clip_for_each_rank(config: RunConfig, quotas: Mapping[LabelKind, int]) -> None:
@@ -122,6 +132,8 @@ def _tune(run: RunFolder, config: RunConfig, untuned: Detector, choice: Choice, 
     post_processing = with_tuned_thresholds(
         config.post_processing.tuned(predictions, reference), predictions, reference
     )
+    if post_processing.boxes:
+        log.info("Post-processing: %s.", post_processing.method)
     detector = Detector(untuned.network, post_processing)
     detector.save(run.model)
     card = Results.of(detector, predictions, reference, official=False).card
