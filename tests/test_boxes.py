@@ -11,8 +11,10 @@ from mtl_sed.labels import Event
 from mtl_sed.scoring.boxes import BoxFilter
 from mtl_sed.scoring.reference import Reference
 from mtl_sed.scoring.tuning import TuningSettings
-from tests.test_detect import RUN
+from tests.factories import PROJECT
 from tests.test_postprocessing import predictions_of
+
+RUN = PROJECT / "tests/data/run_v3"
 
 
 def boxed(*clips, half=2, ratio=3):
@@ -79,11 +81,11 @@ def test_the_method_that_does_better_on_validation_is_chosen(event, winner):
     assert TuningSettings(method="boxes", **settings).tuned(predictions, reference).method == "boxes"
 
 
-def test_evaluate_switches_a_run_to_boxes_and_saves_that_model(command, tmp_path, quick_scoring):
+def test_evaluate_switches_a_runs_method_and_saves_that_model(command, tmp_path, quick_scoring):
     found = {}
     for key, method in (("post_processing", "median"), ("post_processing.method", "boxes")):
         command("evaluate", f"run={RUN}", f"{key}={method}", f"out={tmp_path / method}")
         found[method] = json.loads((tmp_path / method / "metrics.json").read_text())
         assert Detector.load(tmp_path / method).post_processing.method == method
     assert found["boxes"] != found["median"]
-    assert found["median"]["frame_f1"] == pytest.approx(json.loads((RUN / "metrics.json").read_text())["frame_f1"])
+    assert found["boxes"]["frame_f1"] == pytest.approx(json.loads((RUN / "metrics.json").read_text())["frame_f1"])

@@ -20,8 +20,13 @@ from tests.processes import TINY, assert_same_run, checkpoint, finish, fork, run
 
 NO_DROPOUT = ["model.conv_dropout=0", "model.head_dropout=0"]
 BEYOND_THE_PAPERS = ["experiment=recommended", "dataset=synthetic", "tasks=[events,acc,scene]", "weighting=learned"]
+BEYOND_THE_PAPERS += [
+    "model.shared.channels=[2]",
+    "model.frame_branch.channels=[2,2,16,16]",
+    "model.frame_head.gru_units=8",
+]
 MODELS = {
-    "compact": BEYOND_THE_PAPERS,
+    "compact": [*BEYOND_THE_PAPERS, "grouping=synthetic"],
     "dynamic": ["experiment=demo"],
     "max": [
         "experiment=tut_mtl",

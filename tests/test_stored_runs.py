@@ -53,4 +53,4 @@ def test_it_trains_on_with_its_optimiser(run, cache_dir, quick_scoring):
     before = Checkpoint.load(run.checkpoint)
     train(RunConfig.parse(settings))
     after = Checkpoint.load(run.checkpoint)
-    assert after.optimizer["state"][0]["step"] == after.step > before.step
+    assert max(state["step"] for state in after.optimizer["state"].values()) == after.step > before.step
