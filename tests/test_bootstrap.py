@@ -43,6 +43,7 @@ def test_each_draw_scores_as_the_drawn_test_set_would(clips, classes, per_record
     found, times = drawn_scores([fold]), _draw_recordings(fold.reference.recordings.values())
     for draw in range(12):
         expected = score_of_copies(fold, {name: counts[draw] for name, counts in times.items()}).overall
+        expected["psds_sum"] = expected["psds1_exact"] + expected["psds2_exact"]
         assert {metric: values[draw] for metric, values in found.items()} == pytest.approx(expected, abs=1e-6)
     assert found["psds2_exact"].std() > 0.005
 

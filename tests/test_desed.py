@@ -6,6 +6,7 @@ from mtl_sed.data.corpus import recordings_of
 from mtl_sed.data.desed import PARTS
 from mtl_sed.errors import UserError
 from mtl_sed.workflows.assemble import read_corpus
+from mtl_sed.workflows.train import train
 from tests.factories import (
     DESED_DATA,
     make_config,
@@ -130,7 +131,7 @@ def test_a_wrong_root_and_a_missing_test_set_are_named(root):
 
 def test_a_scene_task_is_refused_without_scene_labels(root):
     with pytest.raises(UserError, match="dataset=desed has no scene labels"):
-        make_data(config_for(root, "tasks=[events,scene]"))
+        train(config_for(root, "tasks=[events,scene]"))
 
 
 @needs_desed_tables

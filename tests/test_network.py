@@ -68,7 +68,7 @@ def test_a_clips_scores_do_not_depend_on_its_batch(model, device):
 def test_padding_has_no_say_in_a_clips_score():
     torch.manual_seed(0)
     settings = FrameHeadSettings(gru_units=4, gru_layers=1, hidden_units=None, attention=True)
-    head, sequence = FrameHead(settings, 4, classes=1, dropout=0), 5 * torch.randn(1, 10, 4)
+    head, sequence = FrameHead(settings, settings.gru(4), classes=1, dropout=0), 5 * torch.randn(1, 10, 4)
     logits = head(sequence, torch.arange(10)[None] < 3)
     torch.testing.assert_close(logits.clip.sigmoid(), logits.frames[:, :3].sigmoid().mean(1))
 

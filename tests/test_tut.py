@@ -97,7 +97,7 @@ def test_2017_in_its_own_format(root):
     corpus = read_corpus(config_for(root, "dataset.annotation=2017", experiment="tut_event"))
     assert (len(corpus.training[0].listed), len(corpus.test.listed), len(corpus.event_classes)) == (18, 6, 6)
     with pytest.raises(UserError, match="no scene labels that tell its clips apart"):
-        build_network(config_for(root, "dataset.annotation=2017"), corpus)
+        train(config_for(root, "dataset.annotation=2017"))
 
 
 def test_2016_in_its_own_format_with_events_in_the_folds_or_beside_them(tmp_path):
