@@ -43,7 +43,10 @@ class Stretch(Settings):
         device = batch.mels.device
         exponents = 2 * torch.rand(clips, 1, device=device) - 1
         # A slower clip loses a part, which may be the one that its tags are about.
-        speeds = self.factor ** exponents.where(batch.kinds[:, None] != LABEL_KINDS.index("weak"), exponents.abs())
+        for task, labels in batch.targets.items():
+            if not is_exclusive(task):
+                exponents = exponents.abs().where(labels.clip_known[:, None], exponents)
+        speeds = self.factor**exponents
         starts = torch.randint(frames, (clips, 1), device=device)  # where the first frame lands, so some audio is kept
 
         def origins(count: int, each: int) -> Tensor:
