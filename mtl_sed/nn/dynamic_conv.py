@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from mtl_sed.nn.chunks import clip_chunks
 from mtl_sed.nn.norm import BatchNorm
 from mtl_sed.nn.precision import compute_dtype, without_autocast
+from mtl_sed.nn.winograd import WinogradConv, suits_winograd
 
 KERNELS = 4
 TEMPERATURE = 31
@@ -41,7 +42,8 @@ class FrequencyDynamicConv(nn.Module):
         with without_autocast(x):
             profile = (x.sum(2) / x.shape[2]).to(self.kernels.dtype)
             weights = (self.attention(profile.mT) / TEMPERATURE).softmax(1).mT
-            return _MixedKernelConv.apply(x.to(dtype), weights, self.kernels)
+            form = WinogradConv if suits_winograd(x, self.kernels.shape[-1], dtype) else _MixedKernelConv
+            return form.apply(x.to(dtype), weights, self.kernels)
 
 
 class _MixedKernelConv(torch.autograd.Function):

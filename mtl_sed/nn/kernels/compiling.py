@@ -1,0 +1,33 @@
+"""How kernels are compiled, and how tensors reach them."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import numba
+import torch
+from torch import Tensor
+
+FUSABLE = ("contract",)  # the one liberty taken with floats: a product and a sum may round once
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": set(FUSABLE)}
+inlined = numba.njit(forceinline=True, **OPTIONS)
+
+
+def kernel(function: Callable[..., None]) -> Callable[..., None]:
+    """Its `prange` loop runs on PyTorch's number of threads. Tensors arrive as arrays, and bfloat16 as uint16."""
+    compiled = numba.njit(function, parallel=True, nogil=True, cache=True, **OPTIONS)
+
+    @wraps(function)
+    def run(*arguments: Any) -> None:
+        threads = torch.get_num_threads()
+        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+        if torch.get_num_threads() != threads:  # the two share OpenMP, whose setting Numba changes when it starts
+            torch.set_num_threads(threads)
+        compiled(*(_array(each) if isinstance(each, Tensor) else each for each in arguments))
+
+    return run
+
+
+def _array(tensor: Tensor) -> Any:
+    assert tensor.is_contiguous()
+    return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor.detach()).numpy()

@@ -1,0 +1,72 @@
+"""Matrix products inside a kernel, where a library's would need its operands copied out to memory first."""
+
+# mypy: allow-untyped-defs
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import torch
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from torch import Tensor
+
+from mtl_sed.nn.kernels.compiling import FUSABLE, inlined
+from mtl_sed.nn.kernels.vectors import LANES, constant, scalar_at, spread, vector_at
+
+HEIGHT = 8 if torch.cpu.get_capabilities().get("avx512_f") else 4  # rows of sums that fill eight x86 registers
+
+
+def panels(matrix: Tensor) -> Tensor:
+    """(..., depth, columns) -> (..., columns / LANES, depth, LANES), each of which `multiply` reads in order."""
+    return matrix.unflatten(-1, (-1, LANES)).transpose(-2, -3).contiguous()
+
+
+@inlined
+def multiply(out: Any, left: Any, right: Any, adds: bool) -> None:
+    """out[:, :LANES] becomes, or if it `adds` gains, left[: len(out), : len(right)] @ right[:, :LANES].
+
+    `out` has a multiple of HEIGHT rows. `left` may have any strides.
+    """
+    for first in range(0, len(out), HEIGHT):
+        _multiply_rows(out, left, right, first, adds)
+
+
+@intrinsic
+def _multiply_rows(_, out, left, right, first, adds):
+    def generate(context, builder, signature, values):
+        outs, lefts, rights, first_row, is_added = values
+        zero = first_row.type(0)
+        rows = [builder.add(first_row, first_row.type(row)) for row in range(HEIGHT)]
+        places = [vector_at(context, builder, out, outs, [row, zero]) for row in rows]
+        before = [builder.load(place, align=1) for place in places]
+        sums = [cgutils.alloca_once_value(builder, builder.select(is_added, old, old.type(None))) for old in before]
+        depth = builder.extract_value(context.make_array(right)(context, builder, rights).shape, 0)
+        with cgutils.for_range(builder, depth) as step:
+            vector = builder.load(vector_at(context, builder, right, rights, [step.index, zero]), align=1)
+            for row, running in zip(rows, sums, strict=True):
+                factor = spread(builder, builder.load(scalar_at(context, builder, left, lefts, [row, step.index])))
+                product = builder.fmul(factor, vector, flags=FUSABLE)
+                builder.store(builder.fadd(builder.load(running), product, flags=FUSABLE), running)
+        for place, running in zip(places, sums, strict=True):
+            builder.store(builder.load(running), place, align=1)
+
+    return types.void(out, left, right, types.intp, types.boolean), generate
+
+
+def linear_map(matrix: np.ndarray) -> Any:
+    """A function that multiplies a tuple of vectors by this matrix, with no work for its zeros."""
+
+    @intrinsic
+    def apply(_, vectors):
+        def generate(context, builder, signature, values):
+            add, times = partial(builder.fadd, flags=FUSABLE), partial(builder.fmul, flags=FUSABLE)
+            inputs, outputs = cgutils.unpack_tuple(builder, values[0]), []
+            for row in matrix.tolist():
+                terms = zip(row, inputs, strict=True)
+                outputs.append(reduce(add, [times(x, constant(x.type, factor)) for factor, x in terms if factor]))
+            return context.make_tuple(builder, signature.return_type, outputs)
+
+        return types.UniTuple(vectors.dtype, len(matrix))(vectors), generate
+
+    return apply

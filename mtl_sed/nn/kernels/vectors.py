@@ -1,0 +1,133 @@
+"""Vectors of 16 floats, which LLVM maps onto whatever registers the processor has.
+
+Numba's own vectoriser takes only long loops, and cannot keep a block of sums in registers.
+An index names a vector's first value along an array's last axis, which must be contiguous. No bound is checked.
+"""
+
+# mypy: allow-untyped-defs
+import operator
+from functools import reduce
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+from torch import Tensor, nn
+
+from mtl_sed.nn.kernels.compiling import FUSABLE
+
+LANES = 16
+WORDS = ir.VectorType(ir.IntType(32), LANES)
+
+
+def widened(tensor: Tensor, axes: int = 1) -> Tensor:
+    """With zeros that fill the last `axes` up to whole vectors."""
+    padding = [edge for size in reversed(tensor.shape[-axes:]) for edge in (0, -size % LANES)]
+    return (nn.functional.pad(tensor, padding) if any(padding) else tensor).contiguous()
+
+
+class Vector(types.Type):
+    def __init__(self, stored: types.Number) -> None:
+        self.dtype = types.float32 if stored == types.uint16 else stored  # which stands for bfloat16
+        super().__init__(f"Vector({self.dtype})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), LANES))
+
+
+def constant(kind: ir.VectorType, value: float) -> ir.Constant:
+    return kind([value] * LANES)
+
+
+def spread(builder, scalar):
+    first = builder.insert_element(ir.VectorType(scalar.type, LANES)(ir.Undefined), scalar, WORDS.element(0))
+    return builder.shuffle_vector(first, first, WORDS(None))
+
+
+def scalar_at(context, builder, kind, array, indices):
+    return cgutils.get_item_pointer(context, builder, kind, context.make_array(kind)(context, builder, array), indices)
+
+
+def vector_at(context, builder, kind, array, indices):
+    stored = ir.VectorType(context.get_data_type(kind.dtype), LANES)
+    return builder.bitcast(scalar_at(context, builder, kind, array, indices), stored.as_pointer())
+
+
+def _indexed(context, builder, signature, values):
+    index = zip(cgutils.unpack_tuple(builder, values[1]), signature.args[1], strict=True)
+    indices = [context.cast(builder, value, kind, types.intp) for value, kind in index]
+    return vector_at(context, builder, signature.args[0], values[0], indices)
+
+
+@intrinsic
+def load(_, array, index):
+    def generate(context, builder, signature, values):
+        stored = builder.load(_indexed(context, builder, signature, values), align=1)
+        if array.dtype != types.uint16:
+            return stored
+        bits = builder.shl(builder.zext(stored, WORDS), constant(WORDS, 16))
+        return builder.bitcast(bits, context.get_value_type(signature.return_type))
+
+    return Vector(array.dtype)(array, index), generate
+
+
+@intrinsic
+def store(_, array, index, vector):
+    def generate(context, builder, signature, values):
+        stored = _as_bfloat16(builder, values[2]) if array.dtype == types.uint16 else values[2]
+        builder.store(stored, _indexed(context, builder, signature, values), align=1)
+
+    return types.void(array, index, vector), generate
+
+
+def _as_bfloat16(builder, vector):
+    """Rounded to the nearest, and at a tie to the even one."""
+    bits, half = builder.bitcast(vector, WORDS), constant(WORDS, 16)
+    is_odd = builder.and_(builder.lshr(bits, half), constant(WORDS, 1))
+    rounded = builder.lshr(builder.add(builder.add(bits, constant(WORDS, 0x7FFF)), is_odd), half)
+    kept = builder.select(builder.fcmp_ordered("==", vector, vector), rounded, constant(WORDS, 0x7FC0))
+    return builder.trunc(kept, ir.VectorType(ir.IntType(16), LANES))
+
+
+@intrinsic
+def zeros(_, array):
+    """Of the type that the array's vectors have."""
+    vector = Vector(array.dtype)
+    return vector(array), lambda context, *_: context.get_constant_null(vector)
+
+
+@intrinsic
+def total(_, vector):
+    def generate(context, builder, signature, values):
+        return reduce(builder.fadd, (builder.extract_element(values[0], WORDS.element(lane)) for lane in range(LANES)))
+
+    return vector.dtype(vector), generate
+
+
+def _define(instruction: str, *operators: Any) -> None:
+    """For a vector with a vector or a number."""
+
+    @intrinsic
+    def apply(_, left, right):
+        def generate(context, builder, signature, values):
+            first, second = values
+            if right != left:
+                second = spread(builder, context.cast(builder, second, right, left.dtype))
+            return getattr(builder, instruction)(first, second, flags=FUSABLE)
+
+        return left(left, right), generate
+
+    def implementation(left, right):
+        return (lambda left, right: apply(left, right)) if isinstance(left, Vector) else None
+
+    for each in operators:
+        overload(each, jit_options={"forceinline": True})(implementation)
+
+
+_define("fadd", operator.add, operator.iadd)
+_define("fsub", operator.sub)
+_define("fmul", operator.mul)

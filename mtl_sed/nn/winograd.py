@@ -1,0 +1,65 @@
+"""3 by 3 convolutions at half the arithmetic, for a CPU that works in float32."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mtl_sed.nn.chunks import clip_chunks
+from mtl_sed.nn.kernels.products import HEIGHT
+from mtl_sed.nn.kernels.vectors import LANES
+from mtl_sed.nn.kernels.winograd import FRAMES, POINTS, convolve, kernel_gradients, transform
+
+DEEPEST_BLOCK = 64  # input channels whose transformed kernels fit the first-level cache
+
+
+def suits_winograd(maps: Tensor, channels_out: int, dtype: torch.dtype) -> bool:
+    """The transforms would magnify bfloat16's rounding, and hardware that has it multiplies faster without them."""
+    is_whole = maps.shape[-1] % LANES == 0 and channels_out % LANES == 0
+    return is_whole and maps.is_cpu and dtype != torch.bfloat16 and not torch.compiler.is_compiling()
+
+
+class WinogradConv(torch.autograd.Function):
+    """Maps, each row's shares (clips, bands, kernels), and kernels (kernels, 3 bands, 3 frames, inputs, outputs).
+
+    The input's gradient is a convolution too, and the kernels' gradient is taken from that one's tiles.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, shares: Tensor, kernels: Tensor) -> Tensor:
+        x, shares = x.contiguous(), shares.contiguous()
+        ctx.save_for_backward(x, shares, kernels)
+        bases, y = _packed(kernels), x.new_empty(*x.shape[:3], kernels.shape[-1])
+        for chunk in clip_chunks(x, 2 * x[0].numel()):
+            convolve(_tiles(x[chunk]), bases, shares[chunk], False, y[chunk])
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        (x, shares, kernels), grad_y = ctx.saved_tensors, grads[0].contiguous()
+        bases = _packed(kernels.flip(1, 2).mT)
+        grad_x, grad_bases = torch.empty_like(x), torch.zeros_like(bases)
+        grad_shares = torch.empty_like(shares)
+        for chunk in clip_chunks(x, 2 * x[0].numel()):
+            tiles, mixing = _tiles(grad_y[chunk]), shares[chunk]
+            convolve(tiles, bases, mixing, True, grad_x[chunk])
+            parts = shares.new_zeros(bases.shape[:3].numel(), *mixing.shape)
+            kernel_gradients(tiles, _tiles(x[chunk], are_outputs=True), bases, mixing, grad_bases, parts)
+            grad_shares[chunk] = parts.sum(0)
+        return grad_x, grad_shares, grad_bases.flatten(2, 3).permute(3, 1, 4, 0, 5, 2).flatten(3, 4).flip(1, 2)
+
+
+def _tiles(maps: Tensor, are_outputs: bool = False) -> Tensor:
+    clips, bands, frames, channels = maps.shape
+    depth = LANES if are_outputs else math.gcd(channels, DEEPEST_BLOCK)
+    count = HEIGHT * math.ceil(frames / (FRAMES * HEIGHT))
+    tiles = maps.new_empty(clips, bands, channels // depth, POINTS, count, depth)
+    transform(maps, tiles, are_outputs)
+    return tiles
+
+
+def _packed(kernels: Tensor) -> Tensor:
+    """In the order in which they are read."""
+    blocks = kernels.unflatten(4, (-1, LANES)).unflatten(3, (-1, math.gcd(kernels.shape[3], DEEPEST_BLOCK)))
+    return blocks.permute(5, 1, 3, 4, 0, 2, 6).contiguous()
