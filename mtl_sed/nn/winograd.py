@@ -1,6 +1,7 @@
 """3 by 3 convolutions at half the arithmetic, for a CPU that works in float32."""
 
 import math
+from functools import reduce
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from mtl_sed.nn.kernels.vectors import LANES
 from mtl_sed.nn.kernels.winograd import FRAMES, POINTS, convolve, kernel_gradients, transform
 
 DEEPEST_BLOCK = 64  # input channels whose transformed kernels fit the first-level cache
+FEWEST_TASKS = 48
 
 
 def suits_winograd(maps: Tensor, channels_out: int, dtype: torch.dtype) -> bool:
@@ -38,16 +40,17 @@ class WinogradConv(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         (x, shares, kernels), grad_y = ctx.saved_tensors, grads[0].contiguous()
-        bases = _packed(kernels.flip(1, 2).mT)
-        grad_x, grad_bases = torch.empty_like(x), torch.zeros_like(bases)
-        grad_shares = torch.empty_like(shares)
+        bases = _packed(kernels.mT)
+        pieces = bases.shape[:3].numel()
+        grad_x, grad_shares = torch.empty_like(x), torch.empty_like(shares)
+        parts_of_bases = bases.new_zeros(math.ceil(FEWEST_TASKS / pieces), *bases.shape)
         for chunk in clip_chunks(x, 2 * x[0].numel()):
-            tiles, mixing = _tiles(grad_y[chunk]), shares[chunk]
-            convolve(tiles, bases, mixing, True, grad_x[chunk])
-            parts = shares.new_zeros(bases.shape[:3].numel(), *mixing.shape)
-            kernel_gradients(tiles, _tiles(x[chunk], are_outputs=True), bases, mixing, grad_bases, parts)
-            grad_shares[chunk] = parts.sum(0)
-        return grad_x, grad_shares, grad_bases.flatten(2, 3).permute(3, 1, 4, 0, 5, 2).flatten(3, 4).flip(1, 2)
+            tiles, parts_of_shares = _tiles(grad_y[chunk]), shares.new_zeros(pieces, *shares[chunk].shape)
+            convolve(tiles, bases, shares[chunk], True, grad_x[chunk])
+            kernel_gradients(tiles, _tiles(x[chunk], True), bases, shares[chunk], parts_of_bases, parts_of_shares)
+            grad_shares[chunk] = parts_of_shares.sum(0)
+        grad_bases = reduce(Tensor.add_, parts_of_bases)
+        return grad_x, grad_shares, grad_bases.flatten(2, 3).permute(3, 1, 4, 0, 5, 2).flatten(3, 4)
 
 
 def _tiles(maps: Tensor, are_outputs: bool = False) -> Tensor:

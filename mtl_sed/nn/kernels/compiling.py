@@ -5,6 +5,7 @@ from functools import wraps
 from typing import Any
 
 import numba
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,6 +27,13 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
         compiled(*(_array(each) if isinstance(each, Tensor) else each for each in arguments))
 
     return run
+
+
+@inlined
+def unravelled(task: int, middle: int, inner: int) -> tuple[Any, Any, Any]:
+    """A task's place in three nested loops. `prange` counts without a sign, which would turn its sums into floats."""
+    number = np.int64(task)
+    return number // (middle * inner), number // inner % middle, number % inner
 
 
 def _array(tensor: Tensor) -> Any:

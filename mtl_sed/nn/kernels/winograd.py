@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numba import prange
 
-from mtl_sed.nn.kernels.compiling import inlined, kernel
+from mtl_sed.nn.kernels.compiling import inlined, kernel, unravelled
 from mtl_sed.nn.kernels.products import linear_map, multiply
 from mtl_sed.nn.kernels.vectors import LANES, load, store, total, zeros
 
@@ -64,11 +64,7 @@ def transform(maps: Any, tiles: Any, are_outputs: bool) -> None:
     """A convolution's inputs, or the gradient of its outputs, into `tiles`."""
     clips, bands, blocks, _, count, depth = tiles.shape
     for task in prange(clips * bands * blocks):
-        clip, band, block = (
-            np.int64(task) // (bands * blocks),
-            np.int64(task) // blocks % bands,
-            np.int64(task) % blocks,
-        )
+        clip, band, block = unravelled(task, bands, blocks)
         row, out = maps[clip, band], tiles[clip, band, block]
         for tile in range(count):
             for lane in range(0, depth, LANES):
@@ -77,33 +73,30 @@ def transform(maps: Any, tiles: Any, are_outputs: bool) -> None:
 
 
 @inlined
-def _mix(bases: Any, shares: Any, mixed: Any) -> None:
+def _mix(bases: Any, shares: Any, backwards: bool, mixed: Any) -> None:
     """(channels, kernels, 3 frames, LANES) and (kernels,) -> (POINTS, channels, LANES)."""
+    first = 2 if backwards else 0
     for channel in range(len(bases)):
         before = own = after = zeros(bases)
         for basis in range(len(shares)):
-            before += load(bases, (channel, basis, 0, 0)) * shares[basis]
+            before += load(bases, (channel, basis, first, 0)) * shares[basis]
             own += load(bases, (channel, basis, 1, 0)) * shares[basis]
-            after += load(bases, (channel, basis, 2, 0)) * shares[basis]
+            after += load(bases, (channel, basis, 2 - first, 0)) * shares[basis]
         _store_points(mixed, channel, 0, _from_taps((before, own, after)))
 
 
 @kernel
-def convolve(tiles: Any, bases: Any, shares: Any, by_source: bool, out: Any) -> None:
-    """Into the maps `out`. The shares are those of the band that is written, or `by_source`, of the one that is read."""
+def convolve(tiles: Any, bases: Any, shares: Any, backwards: bool, out: Any) -> None:
+    """Into the maps `out`. Going `backwards`, kernels are flipped, and mixed by the shares of the band that is read."""
     clips, bands, blocks, _, count, depth = tiles.shape
-    panels = len(bases)
-    for task in prange(clips * bands * panels):
-        clip, band, panel = (
-            np.int64(task) // (bands * panels),
-            np.int64(task) // panels % bands,
-            np.int64(task) % panels,
-        )
+    for task in prange(clips * bands * len(bases)):
+        clip, band, panel = unravelled(task, bands, len(bases))
         mixed, sums = np.empty((POINTS, depth, LANES), out.dtype), np.empty((POINTS, count, LANES), out.dtype)
         lowest = max(band - 1, 0)
         for source in range(lowest, min(band + 2, bands)):
+            tap, mixer = (band - source + 1, source) if backwards else (source - band + 1, band)
             for block in range(blocks):
-                _mix(bases[panel, source - band + 1, block], shares[clip, source if by_source else band], mixed)
+                _mix(bases[panel, tap, block], shares[clip, mixer], backwards, mixed)
                 for point in range(POINTS):
                     multiply(sums[point], tiles[clip, source, block, point], mixed[point], source > lowest or block > 0)
         row = out[clip, band]
@@ -116,11 +109,11 @@ def convolve(tiles: Any, bases: Any, shares: Any, by_source: bool, out: Any) -> 
 
 @inlined
 def _unmix(grad_mixed: Any, bases: Any, shares: Any, grad_bases: Any, grad_shares: Any) -> None:
-    """The adjoint of `_mix`. It adds to `grad_bases`, and overwrites `grad_mixed`."""
+    """The adjoint of `_mix` going backwards. It adds to `grad_bases`, and overwrites `grad_mixed`."""
     for channel in range(len(bases)):
         taps = _to_taps(_points(grad_mixed, channel))
         for tap in range(3):
-            store(grad_mixed, (tap, channel, 0), taps[tap])
+            store(grad_mixed, (2 - tap, channel, 0), taps[tap])
     for basis in range(len(shares)):
         products, share = zeros(bases), shares[basis]
         for channel in range(len(bases)):
@@ -135,20 +128,22 @@ def _unmix(grad_mixed: Any, bases: Any, shares: Any, grad_bases: Any, grad_share
 
 @kernel
 def kernel_gradients(tiles: Any, grad_tiles: Any, bases: Any, shares: Any, grad_bases: Any, grad_shares: Any) -> None:
-    """Of `convolve` by source, where the blocks of `grad_tiles` are the panels.
+    """Of `convolve` going backwards, where the blocks of `grad_tiles` are the panels.
 
-    It adds to `grad_bases`, and leaves each task's part of `grad_shares`, (tasks, clips, bands, kernels). A task has a
-    piece of the bases to itself, so no result depends on the number of threads.
+    A task takes a piece of the bases over some of the rows, and adds to its own part of each gradient, so that no result
+    depends on the number of threads. `grad_bases` is (sets of rows, ...), and `grad_shares` (pieces, ...).
     """
-    clips, bands, blocks, _, _, depth = tiles.shape
-    panels = len(bases)
-    for task in prange(blocks * panels * 3):
-        block, panel, tap = np.int64(task) // (3 * panels), np.int64(task) // 3 % panels, np.int64(task) % 3
+    clips, bands, _, _, _, depth = tiles.shape
+    sets, pieces = len(grad_bases), len(grad_shares)
+    for task in prange(sets * pieces):
+        _, own_set, piece = unravelled(task, sets, pieces)
+        block, panel, tap = unravelled(piece, len(bases), 3)
         grad_mixed = np.empty((POINTS, depth, LANES), bases.dtype)
-        own, grad_own = bases[panel, tap, block], grad_bases[panel, tap, block]
-        for clip in range(clips):
-            for source in range(max(tap - 1, 0), min(bands + tap - 1, bands)):
-                inputs, grads = tiles[clip, source, block], grad_tiles[clip, source - tap + 1, panel]
+        own, grad_own = bases[panel, tap, block], grad_bases[own_set, panel, tap, block]
+        for row in range(own_set * clips * bands // sets, (own_set + 1) * clips * bands // sets):
+            clip, source = divmod(row, bands)
+            if 0 <= source + tap - 1 < bands:
+                inputs, grads = tiles[clip, source, block], grad_tiles[clip, source + tap - 1, panel]
                 for point in range(POINTS):
                     multiply(grad_mixed[point], inputs[point].T, grads[point], False)
-                _unmix(grad_mixed, own, shares[clip, source], grad_own, grad_shares[task, clip, source])
+                _unmix(grad_mixed, own, shares[clip, source], grad_own, grad_shares[piece, clip, source])
