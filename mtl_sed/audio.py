@@ -62,15 +62,17 @@ def read_spans(path: Path, sample_rate: int, spans: Iterable[tuple[float, float 
 
 
 def read_frames(file: soundfile.SoundFile, frames: int) -> np.ndarray:
-    """(frames, channels) in float32."""
-    if file.subtype == "PCM_16":  # libsndfile's own conversion takes ten times as long as the reading
-        return file.read(frames, "int16", always_2d=True) * np.float32(2**-15)
-    return file.read(frames, "float32", always_2d=True)
+    """(frames, channels). 16-bit samples stay so: libsndfile converts them ten times as slowly as it reads them."""
+    return file.read(frames, "int16" if file.subtype == "PCM_16" else "float32", always_2d=True)
 
 
 def mix_down(channels: np.ndarray, source: object) -> np.ndarray:
-    """(samples, channels) in float32 -> their mean."""
-    if not np.isfinite(channels).all():
+    """(samples, channels) in int16 or float32 -> their mean in float32."""
+    is_whole = channels.dtype == np.int16
+    if not (is_whole or np.isfinite(channels).all()):
         raise UserError(f"{source} holds samples that are NaN or infinite")
-    # NumPy's mean over a short last axis is several times slower than this.
-    return sum(channels.T[1:], channels[:, 0]) / np.float32(channels.shape[1])
+    mono = channels[:, 0].astype(np.float32)
+    for channel in channels.T[1:]:  # NumPy's mean over a short last axis is several times slower than this
+        mono += channel
+    mono /= channels.shape[1] * (2**15 if is_whole else 1)
+    return mono

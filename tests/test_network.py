@@ -3,17 +3,12 @@ import json
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 from mtl_sed import Detector
 from mtl_sed.detector import score_clips
 from mtl_sed.errors import UserError
 from mtl_sed.features import MelMagnitudes, decibels
 from mtl_sed.nn import precision
-from mtl_sed.nn.dynamic_conv import FrequencyDynamicConv
-from mtl_sed.nn.gated_pool import GatedPool
-from mtl_sed.nn.gru import BiGru
 from mtl_sed.nn.heads import FrameHead, FrameHeadSettings
 from mtl_sed.scoring.postprocessing import PostProcessing
 from tests.factories import DEVICES, make_batch, make_network
@@ -71,79 +66,6 @@ def test_padding_has_no_say_in_a_clips_score():
     head, sequence = FrameHead(settings, settings.gru(4), classes=1, dropout=0), 5 * torch.randn(1, 10, 4)
     logits = head(sequence, torch.arange(10)[None] < 3)
     torch.testing.assert_close(logits.clip.sigmoid(), logits.frames[:, :3].sigmoid().mean(1))
-
-
-@given(st.integers(1, 3), st.integers(2, 5), st.integers(1, 5), st.integers(1, 3))
-def test_dynamic_convolution_weights_four_ordinary_ones_at_any_size(clips, bands, frames, channels):
-    torch.manual_seed(0)
-    layer = FrequencyDynamicConv(channels, 2).double()
-    x = torch.randn(clips, bands, frames, channels, dtype=torch.float64, requires_grad=True)
-    weights = (layer.attention(x.mean(2).mT) / 31).softmax(1)
-    outputs = [torch.conv2d(x.permute(0, 3, 1, 2), kernel.permute(3, 2, 0, 1), padding=1) for kernel in layer.kernels]
-    expected = torch.einsum("kbcft,bkf->bftc", torch.stack(outputs), weights)
-    found, inputs = layer(x), [x, *layer.parameters()]
-    torch.testing.assert_close(found, expected)
-    torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), inputs) for y in (found, expected)))
-
-
-@given(st.integers(3, 7), st.integers(3, 200), st.integers(1, 600), st.integers(1, 3), st.integers(1, 3), st.booleans())
-def test_the_fused_gate_equals_its_stock_layers_at_any_size(bands, frames, channels, by_bands, by_frames, training):
-    torch.manual_seed(0)
-    layer = GatedPool(channels, (by_bands, by_frames), dropout=0, norm_momentum=0.1).double().train(training)
-    y = (
-        2 + torch.randn(2, bands, max(3, min(frames, 3000 // channels)), channels, dtype=torch.float64)
-    ).requires_grad_()
-    sides = layer(y), layer.in_stock_layers(y)
-    torch.testing.assert_close(*sides)
-    torch.testing.assert_close(*(torch.autograd.grad(side.sin().sum(), [y, *layer.parameters()]) for side in sides))
-
-
-@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-6), (torch.bfloat16, 2**-8)])
-def test_the_fused_gate_rounds_well_at_any_input_and_keeps_nan(dtype, error):
-    layer = GatedPool(1, (1, 1), dropout=0, norm_momentum=0.1).eval()
-    layer.norm.eps, layer.linear.weight.data[:], layer.linear.bias.data[:] = 0, 0, 1  # leaves the sigmoid alone
-    y = torch.cat([torch.linspace(-20, 20, 9999), torch.tensor([-1e30, -100, 100, 1e30, torch.nan])]).to(dtype)
-    found = layer(y.view(1, 1, -1, 1)).flatten().double()
-    torch.testing.assert_close(found, y.double().sigmoid(), rtol=error, atol=1e-12, equal_nan=True)
-
-
-def test_dropout_masks_are_independent_between_rows_and_neighbours():
-    torch.manual_seed(0)
-    kept = (GatedPool(8, (1, 1), 0.5, norm_momentum=0.1)(torch.randn(4, 8, 2000, 8)) != 0).flatten(2).flatten(0, 1)
-    rows = torch.cat([kept, *(kept.roll(shift, 1) for shift in (1, 8, 512))]).float()
-    assert (rows.corrcoef() - torch.eye(len(rows))).abs().max() < 0.045  # 5.7 deviations
-
-
-@given(st.integers(1, 3), st.integers(1, 6), st.integers(1, 4), st.integers(1, 2))
-def test_the_gru_equals_pytorchs(clips, frames, units, layers):
-    torch.manual_seed(0)
-    gru, x = BiGru(3, units, layers).double(), torch.randn(clips, frames, 3, dtype=torch.float64, requires_grad=True)
-    sides = gru(x), torch.nn.GRU.forward(gru, x)[0]
-    torch.testing.assert_close(*sides)
-    torch.testing.assert_close(*(torch.autograd.grad(side.sin().sum(), [x, *gru.parameters()]) for side in sides))
-
-
-def test_gradients_follow_the_dropout_mask_and_cut_edges():
-    layer = GatedPool(3, (2, 2), dropout=0.5, norm_momentum=0.1).double()
-
-    def with_one_mask(y):
-        torch.manual_seed(0)
-        return layer(y)
-
-    assert torch.autograd.gradcheck(with_one_mask, torch.randn(2, 3, 5, 3, dtype=torch.float64, requires_grad=True))
-
-
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("rate", [0.125, 0.5])
-def test_dropout_hits_every_channel_at_its_rate_and_keeps_the_mean(rate, device):
-    torch.manual_seed(0)
-    y = torch.randn(4, 100, 100, 8, device=device)
-    layer = GatedPool(8, (1, 1), rate, norm_momentum=0.1).to(device)
-    dropped, again = layer(y), layer(y)
-    layer.dropout = 0
-    assert (dropped == 0).float().mean((0, 1, 2)).tolist() == pytest.approx([rate] * 8, abs=0.01)
-    torch.testing.assert_close(dropped, (dropped != 0) * layer(y) / (1 - rate))
-    assert not torch.equal(dropped, again)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -20,7 +21,9 @@ from mtl_sed.scoring.predictions import ClipOutput
 
 Source = Callable[[], AbstractContextManager[Stream]]
 
-BATCH_ELEMENTS = {"cpu": 16_000_000, "gpu": 128_000_000}  # in the first block's map, which is the largest
+# In the first block's map, which is the largest. Past 32 MB, a CPU's allocator takes fresh pages for every batch.
+BATCH_ELEMENTS = {"cpu": 6_000_000, "gpu": 128_000_000}
+WEIGHTS_AN_ELEMENT = 4  # at most, since a batch also pays for reading the weights
 LARGEST_BATCH = 64
 MOST_SCORE_BYTES = 400_000_000
 PROGRESS_FORMAT = "{l_bar}{bar}| {elapsed}<{remaining}"
@@ -33,11 +36,12 @@ class Pipeline:
     front_end: MelMagnitudes
     score: Callable[[Tensor, Tensor], list[ClipOutput]]  # from mels, and which frames are audible
 
-    @property
+    @cached_property
     def batch_size(self) -> int:
         settings = self.network.settings
         elements = settings.features.bands * settings.features.clip_frames * settings.shared.channels[0]
         budget = BATCH_ELEMENTS["cpu" if self.front_end.window.is_cpu else "gpu"]
+        budget = max(budget, sum(weight.numel() for weight in self.network.parameters()) // WEIGHTS_AN_ELEMENT)
         return min(max(1, budget // elements), LARGEST_BATCH)
 
     def run(

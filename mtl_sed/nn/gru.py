@@ -1,7 +1,7 @@
 """A bidirectional GRU.
 
 On the CPU, PyTorch's records a dozen operations for each frame and direction, and a gradient of its weights for each.
-Here one kernel steps through the frames, and whatever does not depend on the recurrence is done for all of them at once.
+Here one kernel steps through the frames, and whatever does not depend on the recurrence is done for all at once.
 """
 
 import math
@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mtl_sed.nn.kernels.products import HEIGHT, panels
+from mtl_sed.nn.kernels.compiling import HEIGHT
+from mtl_sed.nn.kernels.products import panels
 from mtl_sed.nn.kernels.recurrence import recur, recur_back
 from mtl_sed.nn.kernels.vectors import widened
 
@@ -30,6 +31,7 @@ class BiGru(nn.GRU):
                 widened(nn.functional.linear(sequence, weight, bias).unflatten(2, gates)),
                 widened(recurrent.unflatten(0, gates), 2).flatten(1, 2),
                 widened(recurrent_bias.view(gates)),
+                torch.is_grad_enabled(),
             )
             sequence = states[..., : self.hidden_size].flatten(2)
         return sequence
@@ -37,20 +39,23 @@ class BiGru(nn.GRU):
 
 class _Recurrence(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor, is_traced: bool) -> Tensor:
         clips, frames, _, _, units = inputs.shape
-        states, trace = inputs.new_empty(clips, frames, 2, units), inputs.new_empty(5, 2, clips, frames, units)
+        states, trace = (
+            inputs.new_empty(clips, frames, 2, units),
+            inputs.new_empty(5 * is_traced, 2, clips, frames, units),
+        )
         recur(inputs, panels(weight.mT), bias, _clips_together(clips), states, trace)
         ctx.save_for_backward(trace, weight)
         return states
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         trace, weight = ctx.saved_tensors
         _, _, clips, frames, units = trace.shape
         grad_inputs, recalled = trace.new_empty(clips, frames, 2, 3, units), trace.new_empty(2, clips, frames, 3, units)
         recur_back(grads[0].contiguous(), panels(weight), trace, _clips_together(clips), grad_inputs, recalled)
-        return grad_inputs, recalled.flatten(3).flatten(1, 2).mT @ trace[0].flatten(1, 2), recalled.sum((1, 2))
+        return grad_inputs, recalled.flatten(3).flatten(1, 2).mT @ trace[0].flatten(1, 2), recalled.sum((1, 2)), None
 
 
 def _clips_together(clips: int) -> int:

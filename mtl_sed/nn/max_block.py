@@ -51,8 +51,9 @@ class MaxBlock(nn.Module):
         assert bias is not None
         if self.training:
             exact_weight, exact_patches, points = weight.double(), patches.double(), len(patches)
-            own_mean = exact_weight @ exact_patches.mean(0) + bias
-            own_variance = ((exact_weight @ torch.atleast_2d(exact_patches.T.cov(correction=0))) * exact_weight).sum(1)
+            centred = exact_patches - (centre := exact_patches.mean(0))
+            covariance = centred.T @ centred / points  # torch.cov would wait for a GPU
+            own_mean, own_variance = exact_weight @ centre + bias, ((exact_weight @ covariance) * exact_weight).sum(1)
             mean, variance, _ = norm.moments(points, points * own_mean, points * (own_variance + own_mean.square()))
         scale = norm.weight * (variance + norm.eps).rsqrt()
         return weight * scale[:, None], (bias - mean) * scale + norm.bias

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from mtl_sed.nn.chunks import clip_chunks
-from mtl_sed.nn.kernels.products import HEIGHT
+from mtl_sed.nn.kernels.compiling import HEIGHT
 from mtl_sed.nn.kernels.vectors import LANES
 from mtl_sed.nn.kernels.winograd import FRAMES, POINTS, convolve, kernel_gradients, transform
 

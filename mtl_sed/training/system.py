@@ -36,6 +36,7 @@ class MultiTaskSystem(LightningModule):
         optimizer: OptimizerSettings,
         teacher: TeacherSettings | None,
         steps_per_epoch: int,
+        unlabelled_clips: int,
         seed: int,
     ) -> None:
         super().__init__()
@@ -46,6 +47,7 @@ class MultiTaskSystem(LightningModule):
         self.teacher_settings = teacher
         self.optimizer_settings = optimizer
         self.ramp_steps = optimizer.ramp_epochs * steps_per_epoch
+        self.unlabelled_clips = unlabelled_clips  # of a batch; counting them there would wait for a GPU
         self.seed = seed
         self.step = 0  # over all starts, where Lightning's global_step counts this one's
         self.progress = 0.0  # the share of the run's steps or time that is spent by the middle of the coming step
@@ -76,8 +78,8 @@ class MultiTaskSystem(LightningModule):
         if self.teacher_settings:
             rates["consistency_weight"] = weight = self.teacher_settings.consistency * ramp(self.step, self.ramp_steps)
             consistencies["consistency"] = Consistency(logits, taught, batch.audible, weight)
-            if share is not None and (unlabelled := batch.kinds == LABEL_KINDS.index("unlabelled")).any():
-                consistencies["interpolation"] = self._interpolation(batch, taught, unlabelled, share, weight)
+            if share is not None and self.unlabelled_clips:
+                consistencies["interpolation"] = self._interpolation(batch, taught, share, weight)
         losses = self.objective(batch, logits, consistencies)
         return {
             "loss": losses["total"],
@@ -97,11 +99,9 @@ class MultiTaskSystem(LightningModule):
         logits = _shared_forward(self.teacher, mels, audible)
         return {task: probabilities(task, outputs) for task, outputs in logits.items()}
 
-    def _interpolation(
-        self, batch: Batch, taught: Mapping[str, Outputs], chosen: Tensor, share: float, weight: float
-    ) -> Consistency:
-        """On a mixture of two clips, the student should give the same mixture of the teacher's answers."""
-        own = chosen.nonzero()[:, 0]
+    def _interpolation(self, batch: Batch, taught: Mapping[str, Outputs], share: float, weight: float) -> Consistency:
+        """On a mixture of two unlabelled clips, the student should give that mixture of the teacher's answers."""
+        own = (batch.kinds == LABEL_KINDS.index("unlabelled")).nonzero_static(size=self.unlabelled_clips)[:, 0]
         partners = own.roll(1)  # batches are drawn in random order
 
         def blend(values: Tensor) -> Tensor:

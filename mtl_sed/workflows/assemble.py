@@ -98,5 +98,6 @@ def build_system(config: RunConfig, network: Network, data: SoundDataModule) -> 
         config.optimizer,
         config.teacher,
         data.sampler.steps_per_epoch,
+        data.sampler.quotas.get("unlabelled", 0),
         config.seed,
     )

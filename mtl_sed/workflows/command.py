@@ -1,5 +1,6 @@
 """What every command does around its work."""
 
+import gc
 import logging
 import os
 import sys
@@ -15,6 +16,8 @@ from mtl_sed.errors import UserError
 # long make it several times as slow beside any other busy process.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+# Imports and a corpus make a million lasting objects, and full collections would go through them again and again.
+gc.set_threshold(*gc.get_threshold()[:2], 1000)
 
 
 class _AboveProgressBars(logging.Handler):

@@ -1,15 +1,14 @@
 """The sigmoid and dropout, on vectors."""
 
-# mypy: allow-untyped-defs
 import math
 from functools import partial
+from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from mtl_sed.nn.kernels.compiling import FUSABLE
+from mtl_sed.nn.kernels.compiling import FUSABLE, intrinsic
 from mtl_sed.nn.kernels.vectors import LANES, WORDS, constant, spread
 
 LARGEST_POWER = 60
@@ -17,10 +16,10 @@ ROUNDER = 1.5 * 2**23 + 127  # adding it rounds a float32 to a whole number, and
 
 
 @intrinsic
-def sigmoid(_, vector):
+def sigmoid(_: Any, vector: Any) -> Any:
     """Within the rounding of its type."""
 
-    def generate(context, builder, signature, values):
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
         power = builder.fneg(values[0])
         if vector.dtype == types.float32:
             exponential = _quick_exp(builder, power)
@@ -35,7 +34,7 @@ def sigmoid(_, vector):
     return vector(vector), generate
 
 
-def _quick_exp(builder, power):
+def _quick_exp(builder: ir.IRBuilder, power: ir.Value) -> Any:
     """2^whole times a Taylor series, since the C library takes one number at a time."""
     add, times = partial(builder.fadd, flags=FUSABLE), partial(builder.fmul, flags=FUSABLE)
     number = partial(constant, power.type)
@@ -50,13 +49,13 @@ def _quick_exp(builder, power):
 
 
 @intrinsic
-def dropped(_, vector, counter, threshold):
+def dropped(_: Any, vector: Any, counter: Any, threshold: Any) -> Any:
     """Zero in each lane whose 32 random bits are under the threshold.
 
     The bits are Wellons's lowbias32 of the counter plus the lane, so a backward pass can draw a mask again.
     """
 
-    def generate(context, builder, signature, values):
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
         first, lowest = (spread(builder, builder.trunc(value, WORDS.element)) for value in values[1:])
         bits = builder.add(first, WORDS(list(range(LANES))))
         for shift, factor in ((16, 0x7FEB352D), (15, 0x846CA68B), (16, 1)):

@@ -1,21 +1,29 @@
 """How kernels are compiled, and how tensors reach them."""
 
+import zlib
 from collections.abc import Callable
 from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import numba
+import numba.extending
 import numpy as np
 import torch
 from torch import Tensor
 
+HEIGHT = 8 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 4  # rows of sums in eight x86 registers
 FUSABLE = ("contract",)  # the one liberty taken with floats: a product and a sum may round once
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": set(FUSABLE)}
+intrinsic: Callable[[Callable], Callable[..., Any]] = numba.extending.intrinsic
 inlined = numba.njit(forceinline=True, **OPTIONS)
+# Numba's cache notices a change to a kernel's own file alone, and not to those that it calls.
+EDITION = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))), HEIGHT)
 
 
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """Its `prange` loop runs on PyTorch's number of threads. Tensors arrive as arrays, and bfloat16 as uint16."""
+    function.__qualname__ += f"_{EDITION:x}"
     compiled = numba.njit(function, parallel=True, nogil=True, cache=True, **OPTIONS)
 
     @wraps(function)

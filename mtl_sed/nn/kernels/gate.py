@@ -14,8 +14,8 @@ import numpy as np
 from numba import prange
 
 from mtl_sed.nn.kernels.activations import dropped, sigmoid
-from mtl_sed.nn.kernels.compiling import inlined, kernel
-from mtl_sed.nn.kernels.products import HEIGHT, multiply
+from mtl_sed.nn.kernels.compiling import HEIGHT, inlined, kernel
+from mtl_sed.nn.kernels.products import multiply
 from mtl_sed.nn.kernels.vectors import LANES, load, store, zeros
 
 WINDOWS = 32  # in a stretch; a multiple of HEIGHT

@@ -1,20 +1,16 @@
 """Matrix products inside a kernel, where a library's would need its operands copied out to memory first."""
 
-# mypy: allow-untyped-defs
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-import torch
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 from torch import Tensor
 
-from mtl_sed.nn.kernels.compiling import FUSABLE, inlined
+from mtl_sed.nn.kernels.compiling import FUSABLE, HEIGHT, inlined, intrinsic
 from mtl_sed.nn.kernels.vectors import LANES, constant, scalar_at, spread, vector_at
-
-HEIGHT = 8 if torch.cpu.get_capabilities().get("avx512_f") else 4  # rows of sums that fill eight x86 registers
 
 
 def panels(matrix: Tensor) -> Tensor:
@@ -33,8 +29,8 @@ def multiply(out: Any, left: Any, right: Any, adds: bool) -> None:
 
 
 @intrinsic
-def _multiply_rows(_, out, left, right, first, adds):
-    def generate(context, builder, signature, values):
+def _multiply_rows(_: Any, out: Any, left: Any, right: Any, first: Any, adds: Any) -> Any:
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
         outs, lefts, rights, first_row, is_added = values
         zero = first_row.type(0)
         rows = [builder.add(first_row, first_row.type(row)) for row in range(HEIGHT)]
@@ -58,8 +54,8 @@ def linear_map(matrix: np.ndarray) -> Any:
     """A function that multiplies a tuple of vectors by this matrix, with no work for its zeros."""
 
     @intrinsic
-    def apply(_, vectors):
-        def generate(context, builder, signature, values):
+    def apply(_: Any, vectors: Any) -> Any:
+        def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
             add, times = partial(builder.fadd, flags=FUSABLE), partial(builder.fmul, flags=FUSABLE)
             inputs, outputs = cgutils.unpack_tuple(builder, values[0]), []
             for row in matrix.tolist():

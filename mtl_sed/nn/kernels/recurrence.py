@@ -25,7 +25,7 @@ def _multiply_panels(out: Any, left: Any, weights: Any, adds: bool) -> None:
 
 @kernel
 def recur(inputs: Any, weights: Any, bias: Any, together: int, states: Any, trace: Any) -> None:
-    """`together`, the clips of a task, is a multiple of HEIGHT. `bias` is (2 directions, 3 gates, units)."""
+    """`together`, the clips of a task, is a multiple of HEIGHT. `bias` is (2, 3, units). `trace` may be empty."""
     clips, frames, _, units = states.shape
     for task in prange(2 * -(-clips // together)):
         way, first = np.int64(task) % 2, np.int64(task) // 2 * together
@@ -47,8 +47,8 @@ def recur(inputs: Any, weights: Any, bias: Any, together: int, states: Any, trac
                     after = new + update * (before - new)
                     store(state, (row, lane), after)
                     store(states, (clip, frame, way, lane), after)
-                    for place, vector in enumerate((before, reset, update, new, for_new)):
-                        store(trace, (place, way, clip, frame, lane), vector)
+                    for place in range(len(trace)):
+                        store(trace, (place, way, clip, frame, lane), (before, reset, update, new, for_new)[place])
 
 
 @kernel

@@ -4,7 +4,6 @@ Numba's own vectoriser takes only long loops, and cannot keep a block of sums in
 An index names a vector's first value along an array's last axis, which must be contiguous. No bound is checked.
 """
 
-# mypy: allow-untyped-defs
 import operator
 from functools import reduce
 from typing import Any
@@ -12,10 +11,10 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 from torch import Tensor, nn
 
-from mtl_sed.nn.kernels.compiling import FUSABLE
+from mtl_sed.nn.kernels.compiling import FUSABLE, intrinsic
 
 LANES = 16
 WORDS = ir.VectorType(ir.IntType(32), LANES)
@@ -43,29 +42,29 @@ def constant(kind: ir.VectorType, value: float) -> ir.Constant:
     return kind([value] * LANES)
 
 
-def spread(builder, scalar):
+def spread(builder: ir.IRBuilder, scalar: ir.Value) -> Any:
     first = builder.insert_element(ir.VectorType(scalar.type, LANES)(ir.Undefined), scalar, WORDS.element(0))
     return builder.shuffle_vector(first, first, WORDS(None))
 
 
-def scalar_at(context, builder, kind, array, indices):
+def scalar_at(context: Any, builder: ir.IRBuilder, kind: Any, array: Any, indices: list[ir.Value]) -> Any:
     return cgutils.get_item_pointer(context, builder, kind, context.make_array(kind)(context, builder, array), indices)
 
 
-def vector_at(context, builder, kind, array, indices):
+def vector_at(context: Any, builder: ir.IRBuilder, kind: Any, array: Any, indices: list[ir.Value]) -> Any:
     stored = ir.VectorType(context.get_data_type(kind.dtype), LANES)
     return builder.bitcast(scalar_at(context, builder, kind, array, indices), stored.as_pointer())
 
 
-def _indexed(context, builder, signature, values):
+def _indexed(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
     index = zip(cgutils.unpack_tuple(builder, values[1]), signature.args[1], strict=True)
     indices = [context.cast(builder, value, kind, types.intp) for value, kind in index]
     return vector_at(context, builder, signature.args[0], values[0], indices)
 
 
 @intrinsic
-def load(_, array, index):
-    def generate(context, builder, signature, values):
+def load(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
         stored = builder.load(_indexed(context, builder, signature, values), align=1)
         if array.dtype != types.uint16:
             return stored
@@ -76,15 +75,15 @@ def load(_, array, index):
 
 
 @intrinsic
-def store(_, array, index, vector):
-    def generate(context, builder, signature, values):
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
         stored = _as_bfloat16(builder, values[2]) if array.dtype == types.uint16 else values[2]
         builder.store(stored, _indexed(context, builder, signature, values), align=1)
 
     return types.void(array, index, vector), generate
 
 
-def _as_bfloat16(builder, vector):
+def _as_bfloat16(builder: ir.IRBuilder, vector: Any) -> Any:
     """Rounded to the nearest, and at a tie to the even one."""
     bits, half = builder.bitcast(vector, WORDS), constant(WORDS, 16)
     is_odd = builder.and_(builder.lshr(bits, half), constant(WORDS, 1))
@@ -94,15 +93,15 @@ def _as_bfloat16(builder, vector):
 
 
 @intrinsic
-def zeros(_, array):
+def zeros(_: Any, array: Any) -> Any:
     """Of the type that the array's vectors have."""
     vector = Vector(array.dtype)
     return vector(array), lambda context, *_: context.get_constant_null(vector)
 
 
 @intrinsic
-def total(_, vector):
-    def generate(context, builder, signature, values):
+def total(_: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
         return reduce(builder.fadd, (builder.extract_element(values[0], WORDS.element(lane)) for lane in range(LANES)))
 
     return vector.dtype(vector), generate
@@ -112,8 +111,8 @@ def _define(instruction: str, *operators: Any) -> None:
     """For a vector with a vector or a number."""
 
     @intrinsic
-    def apply(_, left, right):
-        def generate(context, builder, signature, values):
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
             first, second = values
             if right != left:
                 second = spread(builder, context.cast(builder, second, right, left.dtype))
@@ -121,8 +120,11 @@ def _define(instruction: str, *operators: Any) -> None:
 
         return left(left, right), generate
 
-    def implementation(left, right):
-        return (lambda left, right: apply(left, right)) if isinstance(left, Vector) else None
+    def implementation(left: Any, right: Any) -> Any:
+        def applied(left: Any, right: Any) -> Any:
+            return apply(left, right)
+
+        return applied if isinstance(left, Vector) else None
 
     for each in operators:
         overload(each, jit_options={"forceinline": True})(implementation)

@@ -130,8 +130,8 @@ def _unmix(grad_mixed: Any, bases: Any, shares: Any, grad_bases: Any, grad_share
 def kernel_gradients(tiles: Any, grad_tiles: Any, bases: Any, shares: Any, grad_bases: Any, grad_shares: Any) -> None:
     """Of `convolve` going backwards, where the blocks of `grad_tiles` are the panels.
 
-    A task takes a piece of the bases over some of the rows, and adds to its own part of each gradient, so that no result
-    depends on the number of threads. `grad_bases` is (sets of rows, ...), and `grad_shares` (pieces, ...).
+    A task takes a piece of the bases over some of the rows, and adds to its own part of each gradient, so that no
+    result depends on the number of threads. `grad_bases` is (sets of rows, ...), and `grad_shares` (pieces, ...).
     """
     clips, bands, _, _, _, depth = tiles.shape
     sets, pieces = len(grad_bases), len(grad_shares)
