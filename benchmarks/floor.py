@@ -2,8 +2,10 @@
 
 import math
 from functools import cache
+from unittest.mock import patch
 
 import torch
+from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.measure import DEVICE, median_seconds
@@ -19,10 +21,14 @@ def flops_a_second() -> float:
 
 
 def forward_seconds(network: Network) -> float:
-    """For one clip."""
+    """For one clip, by direct convolutions. Winograd's transform spares half of their products."""
     settings = network.settings
     mels = torch.ones(1, settings.features.bands, settings.features.clip_frames)
     in_place = {torch.ops.aten.baddbmm_: lambda _, left, right, **__: 2 * math.prod(left) * right[-1]}
-    with torch.no_grad(), FlopCounterMode(display=False, custom_mapping=in_place) as counter:
+    with (
+        torch.no_grad(),
+        patch.object(Tensor, "is_cpu", False),  # for the layers that a GPU takes, whose products the counter sees
+        FlopCounterMode(display=False, custom_mapping=in_place) as counter,
+    ):
         network.eval()(mels, torch.ones(1, settings.clip_frames, dtype=torch.bool))
     return counter.get_total_flops() / flops_a_second()

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Everything that needs a CUDA machine: the GPU tests, the benchmarks, then three seeds with and without ACC.
-# benchmarks/evidence.sh has the other comparisons.
+# Everything that needs a CUDA machine: the GPU tests, a profile, the benchmarks, then three seeds with and without ACC.
+# BENCHMARKS names the parts of `make bench` to run. benchmarks/evidence.sh has the other comparisons.
 #
 #     benchmarks/gpu.sh RESULTS [DESED_ROOT [OVERRIDE...]]
 #
@@ -14,7 +14,8 @@ mkdir -p "$results"
 
 python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "PyTorch finds no CUDA device")'
 python -m pytest -k cuda 2>&1 | tee "$results/log.txt"
-python -m benchmarks.run --only training detection additions 2>&1 | tee -a "$results/log.txt"
+python -m benchmarks.profile_step experiment=fdy_mtl dataset=synthetic "run_dir='$(mktemp -d)'" > "$results/profile.txt"
+python -m benchmarks.run --only ${BENCHMARKS:-training detection corpora additions} 2>&1 | tee -a "$results/log.txt"
 [ -n "$root" ] || exit 0
 
 sweep=$(mktemp -d)

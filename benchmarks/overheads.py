@@ -1,6 +1,5 @@
 """All that is not a training step: the cache, starting up, validation, and a sweep's jobs."""
 
-import csv
 import statistics
 import subprocess
 import sys
@@ -15,12 +14,14 @@ import soundfile
 import torch
 from omegaconf import OmegaConf
 
-from benchmarks.measure import PROJECT, Row, median_seconds, run_cli
+from benchmarks.measure import DEVICE, PROJECT, Row, median_seconds, run_cli
+from benchmarks.training import GPU_STEPS, STEPS_A_READING
 from mtl_sed.data.cache import cached_mels
 from mtl_sed.data.desed import CLASSES, PARTS
 from mtl_sed.features import FeatureSettings
 from mtl_sed.labels import Clip
 from mtl_sed.tables import write_table
+from mtl_sed.training.curves import read_curves
 
 ONE_SMALL_STEP = ["trainer.max_steps=1", "quotas.strong=1", "quotas.weak=1", "quotas.unlabelled=1"]
 CHECKPOINT = "checkpoints/last.ckpt"
@@ -43,16 +44,15 @@ def corpora(scratch: Path) -> Iterator[Row]:
         command = ["train.py", "experiment=fdy_mtl", f"dataset.root={root}", f"cache_dir={scratch}"]
         _, warm = (seconds_to_checkpoint(command, Path(f"{run}_{cache}")) for cache in ("cold", "warm"))
         yield Row(f"start to the end of a first step, {clips}", "s", warm)
-    finished = run_cli("train", *command[1:], f"run_dir={run}", "trainer.max_steps=3", "trainer.log_every_n_steps=1")
-    with (run / "logs/version_0/metrics.csv").open() as file:
-        *steps, validation = csv.DictReader(file)
-    step, validating = (
-        statistics.median(float(row["step_seconds"]) for row in steps),
-        float(validation["validation_seconds"]),
-    )
+    steps = 4 if DEVICE == "cpu" else GPU_STEPS
+    limits = [f"trainer.max_steps={steps}", f"trainer.log_every_n_steps={STEPS_A_READING}"]
+    finished = run_cli("train", *command[1:], f"run_dir={run}", *limits)
+    curves = read_curves(run / "logs")
+    step = statistics.median([*curves["step_seconds"].values()][1:])
+    validating = curves["validation_seconds"][steps]
     yield Row(f"fdy_mtl step, batch 48, {clips}", "ms a clip", 1000 * step / 48, gigabytes=(finished.gigabytes,))
-    training, rest = 200 * 118 * step, finished.seconds - 3 * step + 199 * validating
-    yield Row("200 epochs on them, projected", "hours", (training + rest) / 3600)
+    training, rest = 200 * 118 * step, finished.seconds - steps * step + 199 * validating
+    yield Row("200 epochs on them, projected", "minutes", (training + rest) / 60)
     yield Row("the share of that outside the steps", "%", 100 * rest / (training + rest))
 
 

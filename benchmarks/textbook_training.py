@@ -1,19 +1,25 @@
 """Time an experiment's textbook training step, and print each step's seconds as JSON.
 
-A step is the networks, the loss, Adam and the teacher's update, in float32. For `fdy_mtl` it has the mel transform too.
-The input is already on the device and is not augmented, which favours this baseline.
+A step is the networks, the loss, Adam and the teacher's update, in float32. `fdy_mtl` also reads WAV files, with six
+workers beside a GPU, and takes their mels. The others' input is already on the device. Nothing is augmented,
+which favours this baseline.
 """
 
 import copy
 import json
 import sys
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 
+import numpy as np
+import soundfile
 import torch
 import torchaudio
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.data import DataLoader, IterableDataset
 
 from benchmarks.measure import DEVICE
 from benchmarks.textbook import Textbook, task_loss
@@ -22,16 +28,32 @@ from benchmarks.textbook_others import EventsAndScenes, Tagger
 CLASSES = {"events": 6, "acc": 3}  # as in the built-in corpus
 WEIGHTS = {"events": 0.8, "acc": 0.2}
 Setup = tuple[nn.Module, nn.Module | None, Callable[[], Tensor]]  # student, teacher, loss
+GPU_WORKERS = 6
+
+
+class WavFiles(IterableDataset):
+    """One clip of noise, decoded again and again."""
+
+    def __init__(self) -> None:
+        self.file = tempfile.NamedTemporaryFile(suffix=".wav")  # noqa: SIM115
+        soundfile.write(self.file.name, np.random.default_rng(0).normal(0, 0.1, 160_000), 16000)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        while True:
+            yield soundfile.read(self.file.name, dtype="float32")[0]
 
 
 def fdy_mtl(batch: int) -> Setup:
     student = Textbook(CLASSES)
     teacher = copy.deepcopy(student).requires_grad_(False)
     mel = torchaudio.transforms.MelSpectrogram(16000, 2048, hop_length=256, window_fn=torch.hamming_window, power=1)
-    audio = 0.1 * torch.randn(batch, 160_000)
+    workers = GPU_WORKERS if DEVICE == "cuda" else 0
+    loader = DataLoader(WavFiles(), batch, num_workers=workers, pin_memory=bool(workers))
+    batches = cache(partial(iter, loader))  # started at the first step, outside the block that sets the device
     strong = {task: torch.rand(batch // 4, 156, count).round() for task, count in CLASSES.items()}
 
     def loss() -> Tensor:
+        audio = next(batches()).to(DEVICE, non_blocking=True)
         features = ((20 * mel(audio).log10()).clamp(-50, 80) - 20) / 10
         taught, outputs = teacher(features), student(features)
         return sum(

@@ -14,7 +14,8 @@ from mtl_sed.training.curves import read_curves
 # Experiment, batch size, and steps on a CPU, of which the first is warm-up.
 CASES = [("fdy_mtl", 12, 6), ("fdy_mtl", 48, 4), ("tut_mtl", 8, 8), ("tut_mtl", 64, 4), ("tagger", 4, 3)]
 CASES += [("tagger", 48, 0)] if DEVICE == "cuda" else []
-GPU_STEPS, GPU_STEPS_A_READING = 60, 10
+GPU_STEPS = 60
+STEPS_A_READING = 1 if DEVICE == "cpu" else 10
 FORWARD_PASSES = {"fdy_mtl": 4, "tut_mtl": 3, "tagger": 5.5}  # a backward pass counts as two
 CORPUS = ["dataset=synthetic", "dataset.weak_clips=48", "dataset.unlabelled_clips=96"]
 CORPUS += ["dataset.validation_clips=4", "dataset.test_clips=4"]
@@ -28,13 +29,14 @@ def training(scratch: Path) -> Iterator[Row]:
             *["train.py", f"experiment={experiment}", "pretrained=null", *CORPUS, f"run_dir={run}"],
             *(f"quotas.{kind}={quota}" for kind, quota in zip(("strong", "weak", "unlabelled"), quotas, strict=True)),
             *[f"cache_dir={scratch}", f"trainer.max_steps={steps}", "trainer.check_val_every_n_epoch=99"],
-            f"trainer.log_every_n_steps={1 if DEVICE == 'cpu' else GPU_STEPS_A_READING}",
+            f"trainer.log_every_n_steps={STEPS_A_READING}",
         )
         theirs = run_python("-m", "benchmarks.textbook_training", experiment, batch, steps)
         readings = list(read_curves(run / "logs")["step_seconds"].values()), json.loads(theirs.last_line)
-        milliseconds = (1000 * statistics.median(seconds[1:]) / batch for seconds in readings)
+        milliseconds = [1000 * statistics.median(seconds[1:]) / batch for seconds in readings]
         network = Detector.load(run).network  # which has lost its ACC branch
         acc = {"acc": ("a", "b", "c")} if experiment == "fdy_mtl" else {}
         floor = 1000 * FORWARD_PASSES[experiment] * forward_seconds(Network(network.settings, network.classes | acc))
         memory = ours.gigabytes, theirs.gigabytes
-        yield Row(f"{experiment} step, batch {batch}", "ms a clip", *milliseconds, floor, memory)
+        unit, clips = ("ms a clip", 1) if DEVICE == "cpu" else ("ms a step", batch)
+        yield Row(f"{experiment} step, batch {batch}", unit, *(clips * each for each in (*milliseconds, floor)), memory)

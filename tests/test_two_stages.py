@@ -51,14 +51,13 @@ def test_a_tagger_learns_from_strong_clips_as_tags_and_is_validated_on_weak_ones
 
 
 def test_interpolation_sends_the_mixture_through_the_student(root):
-    config = make_config(
-        "experiment=tagger", "model=cnn14_narrow", "pretrained=null", f"dataset.root={root}", *TINY_BATCH
-    )
+    tagger = ["experiment=tagger", "model=cnn14_narrow", "pretrained=null"]
+    config = make_config(*tagger, f"dataset.root={root}", *TINY_BATCH, "quotas.unlabelled=2")
     data = make_data(config)
     system = build_system(config, build_network(config, data.corpus), data).eval()
-    batch = config.augment(data.training[[0, 1, 2]], 8)
+    batch = config.augment(data.training[next(iter(data.sampler))[-3:]], 8)
     taught = {"tags": Outputs(None, torch.eye(3, 10))}
-    term = system._interpolation(batch, taught, torch.tensor([False, True, True]), 0.75, 2)
+    term = system._interpolation(batch, taught, 0.75, 2)
     assert term.wanted["tags"].clip[:, :3].tolist() == [[0, 0.75, 0.25], [0, 0.25, 0.75]]
     expected = system.student(0.75 * batch.mels[[1, 2]] + 0.25 * batch.mels[[2, 1]], batch.audible[1:])
     torch.testing.assert_close(term.student, expected)

@@ -24,13 +24,8 @@ class Shift(Settings):
         shifts = (torch.randn(clips, 1, device=device) * self.deviation / stride).round().long()
         origins = (torch.arange(frames, device=device) - shifts) % frames
         input_origins = (origins[..., None] * stride + torch.arange(stride, device=device)).flatten(1)
-        mels = batch.mels.clone()  # the input frames that pooling discards stay where they are
-        mels[..., : frames * stride] = batch.mels.take_along_dim(input_origins[:, None], 2)
-        targets = {
-            task: labels._replace(frames=labels.frames.take_along_dim(origins[..., None], 1))
-            for task, labels in batch.targets.items()
-        }
-        return Batch(mels, batch.audible.gather(1, origins), batch.kinds, targets)
+        discarded = torch.arange(frames * stride, batch.mels.shape[-1], device=device)  # by pooling; they stay put
+        return _rearranged(batch, torch.cat([input_origins, discarded.expand(clips, -1)], 1), origins)
 
 
 class Stretch(Settings):
@@ -50,17 +45,20 @@ class Stretch(Settings):
         starts = torch.randint(frames, (clips, 1), device=device)  # where the first frame lands, so some audio is kept
 
         def origins(count: int, each: int) -> Tensor:
-            return ((torch.arange(count, device=device) + 0.5 - starts * each) * speeds).floor().long() % (
-                frames * each
-            )
+            places = (torch.arange(count, device=device) + 0.5 - starts * each) * speeds
+            return places.floor().long() % (frames * each)
 
-        outputs = origins(frames, 1)
-        targets = {
-            task: labels._replace(frames=labels.frames.take_along_dim(outputs[..., None], 1))
-            for task, labels in batch.targets.items()
-        }
-        mels = batch.mels.take_along_dim(origins(batch.mels.shape[-1], stride)[:, None], 2)
-        return Batch(mels, batch.audible.gather(1, outputs), batch.kinds, targets)
+        return _rearranged(batch, origins(batch.mels.shape[-1], stride), origins(frames, 1))
+
+
+def _rearranged(batch: Batch, inputs: Tensor, outputs: Tensor) -> Batch:
+    """From where each clip takes its input frames and its output frames."""
+    targets = {
+        task: labels._replace(frames=labels.frames.take_along_dim(outputs[..., None], 1))
+        for task, labels in batch.targets.items()
+    }
+    mels = batch.mels.gather(2, inputs[:, None].expand_as(batch.mels))
+    return Batch(mels, batch.audible.gather(1, outputs), batch.kinds, targets)
 
 
 class Mixup(Settings):

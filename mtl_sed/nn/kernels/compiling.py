@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +10,15 @@ import numba
 import numba.extending
 import numpy as np
 import torch
+from numba.core.cpu_options import ParallelOptions
 from torch import Tensor
 
 HEIGHT = 8 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 4  # rows of sums in eight x86 registers
 FUSABLE = ("contract",)  # the one liberty taken with floats: a product and a sum may round once
-OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": set(FUSABLE)}
+_compile: Callable[..., Any] = partial(numba.njit, error_model="numpy", fastmath=set(FUSABLE), no_cfunc_wrapper=True)
+inlined: Callable[[Callable], Callable[..., Any]] = _compile(forceinline=True, no_cpython_wrapper=True)
 intrinsic: Callable[[Callable], Callable[..., Any]] = numba.extending.intrinsic
-inlined = numba.njit(forceinline=True, **OPTIONS)
+PRANGE_ALONE = ParallelOptions({"numpy": False, "setitem": False, "fusion": False})  # the rest only slows compiling
 # Numba's cache notices a change to a kernel's own file alone, and not to those that it calls.
 EDITION = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))), HEIGHT)
 
@@ -24,7 +26,7 @@ EDITION = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """Its `prange` loop runs on PyTorch's number of threads. Tensors arrive as arrays, and bfloat16 as uint16."""
     function.__qualname__ += f"_{EDITION:x}"
-    compiled = numba.njit(function, parallel=True, nogil=True, cache=True, **OPTIONS)
+    compiled = _compile(function, parallel=PRANGE_ALONE, nogil=True, cache=True)
 
     @wraps(function)
     def run(*arguments: Any) -> None:
