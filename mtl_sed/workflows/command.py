@@ -1,5 +1,6 @@
 """What every command does around its work."""
 
+import atexit
 import gc
 import logging
 import os
@@ -18,6 +19,7 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 # Imports and a corpus make a million lasting objects, and full collections would go through them again and again.
 gc.set_threshold(*gc.get_threshold()[:2], 1000)
+atexit.register(gc.freeze)  # or the interpreter would as it ends
 
 
 class _AboveProgressBars(logging.Handler):
