@@ -11,6 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.measure import DEVICE, median_seconds
 from mtl_sed.nn.network import Network
 from mtl_sed.nn.precision import has_bfloat16
+from mtl_sed.nn.winograd import WinogradConv
 
 
 @cache
@@ -20,15 +21,20 @@ def flops_a_second() -> float:
     return 2 * size**3 / median_seconds(lambda: (square @ square)[0, 0].item(), 9)
 
 
+@torch.no_grad()
 def forward_seconds(network: Network) -> float:
-    """For one clip, by direct convolutions. Winograd's transform spares half of their products."""
-    settings = network.settings
+    """For one clip. A convolution that takes Winograd's transform on this device counts half."""
+    settings = network.eval().settings
     mels = torch.ones(1, settings.features.bands, settings.features.clip_frames)
+    audible = torch.ones(1, settings.clip_frames, dtype=torch.bool)
     in_place = {torch.ops.aten.baddbmm_: lambda _, left, right, **__: 2 * math.prod(left) * right[-1]}
     with (
-        torch.no_grad(),
         patch.object(Tensor, "is_cpu", False),  # for the layers that a GPU takes, whose products the counter sees
         FlopCounterMode(display=False, custom_mapping=in_place) as counter,
     ):
-        network.eval()(mels, torch.ones(1, settings.clip_frames, dtype=torch.bool))
-    return counter.get_total_flops() / flops_a_second()
+        network(mels, audible)
+    with patch.object(WinogradConv, "apply", wraps=WinogradConv.apply) as winograd:
+        if DEVICE == "cpu" and not has_bfloat16(DEVICE):
+            network(mels, audible)
+    spared = sum(maps.shape[:3].numel() * kernels[0].numel() for (maps, _, kernels), _ in winograd.call_args_list)
+    return (counter.get_total_flops() - spared) / flops_a_second()
