@@ -42,6 +42,7 @@ def _parser() -> argparse.ArgumentParser:
     detect.add_argument("--format", choices=["tsv", "json", "audacity"], help="default: tsv, or json for FILE.json")
     detect.add_argument("--threshold", type=_fraction, help="for all classes (default: those tuned on validation)")
     detect.add_argument("--plot", action="store_true", help="draw each file's spectrogram and events, beside FILE")
+    detect.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU, if one works)")
     detect.add_argument("--float32", action="store_true", help="forgo bfloat16 on hardware that has it")
     detect.add_argument("--overwrite", action="store_true", help="replace earlier results")
 
@@ -49,6 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     export.set_defaults(action=_export)
     export.add_argument("run", type=Path, metavar="RUN", help="a run folder, or its model/")
     export.add_argument("--onnx", type=Path, required=True, metavar="FILE")
+    export.add_argument("--device", default="cpu", help="for PyTorch's side of the check: cpu, cuda, cuda:N or auto")
     export.add_argument("--overwrite", action="store_true", help="replace an earlier export")
 
     score = commands.add_parser("score", help="score any system's detections or frame scores")
@@ -85,14 +87,14 @@ def _fraction(text: str) -> float:
 def _detect(arguments: argparse.Namespace) -> None:
     from mtl_sed.workflows.detect import detect
 
-    options = {name: getattr(arguments, name) for name in ("threshold", "plot", "float32", "overwrite")}
+    options = {name: getattr(arguments, name) for name in ("device", "threshold", "plot", "float32", "overwrite")}
     detect(arguments.model, arguments.audio, arguments.out, arguments.format, **options)
 
 
 def _export(arguments: argparse.Namespace) -> None:
     from mtl_sed.workflows.export import export
 
-    export(arguments.run, arguments.onnx, arguments.overwrite)
+    export(arguments.run, arguments.onnx, arguments.overwrite, arguments.device)
 
 
 def _score(arguments: argparse.Namespace) -> None:

@@ -16,6 +16,7 @@ from mtl_sed.detection.pipeline import Pipeline
 from mtl_sed.detection.result import Detection
 from mtl_sed.detection.search import find_audio
 from mtl_sed.detection.streams import array_stream, file_stream
+from mtl_sed.devices import choose_device, exact_float32
 from mtl_sed.errors import UserError, require_format
 from mtl_sed.features import MelMagnitudes
 from mtl_sed.files import read_json, replacing, write_json
@@ -39,6 +40,7 @@ class _Description(Settings):
 
 
 @torch.no_grad()
+@exact_float32()
 def score_clips(network: Network, mels: Tensor, audible: Tensor, tasks: Collection[str] = ()) -> list[ClipOutput]:
     """Each clip's probabilities, with its padding cut off, for the tasks named or for all."""
     device = network.scaling.mean.device
@@ -123,7 +125,7 @@ class Detector:
     def _pipeline(self, float32: bool) -> Pipeline:
         device = self.network.scaling.mean.device
         front_end = self._front_end.to(device)
-        in_bfloat16 = not float32 and has_bfloat16(device.type)
+        in_bfloat16 = not float32 and has_bfloat16(device)
         score = torch.autocast(device.type, torch.bfloat16, in_bfloat16)(partial(score_clips, self.network))
         return Pipeline(self.network, self.post_processing, front_end, score)
 
@@ -147,6 +149,7 @@ class Detector:
     @classmethod
     def load(cls, path: str | Path, device: str | torch.device = "cpu") -> "Detector":
         """From a run folder or its `model/`. Both files are plain data: nothing in them is run."""
+        device = choose_device(str(device), "device='cpu'")
         folders = [folder for folder in (Path(path), Path(path, "model")) if (folder / DESCRIPTION_FILE).is_file()]
         if not folders:
             hint = "; its training command resumes it" if Path(path, "run.json").exists() else ""

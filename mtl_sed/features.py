@@ -6,10 +6,10 @@ from functools import partial
 from typing import Literal, Self
 
 import torch
-import torchaudio
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor
 
+from mtl_sed.mel_filters import MelScale, mel_filters
 from mtl_sed.settings import Settings
 
 WINDOWS: dict[str, Callable[[int], Tensor]] = {
@@ -30,7 +30,7 @@ class FeatureSettings(Settings):
     lowest_hz: NonNegativeFloat
     highest_hz: PositiveFloat
     power: Literal[1, 2]  # whether a band sums magnitudes or their squares
-    mel_scale: Literal["htk", "slaney"]
+    mel_scale: MelScale
     db_range: tuple[float, float]
 
     @model_validator(mode="after")
@@ -70,17 +70,10 @@ class MelMagnitudes(torch.nn.Module):
     def __init__(self, settings: FeatureSettings) -> None:
         super().__init__()
         self.settings = settings
-        filters = torchaudio.functional.melscale_fbanks(
-            settings.window_size // 2 + 1,
-            settings.lowest_hz,
-            settings.highest_hz,
-            settings.bands,
-            settings.sample_rate,
-            norm="slaney" if settings.mel_scale == "slaney" else None,
-            mel_scale=settings.mel_scale,
-        )
+        bins, band = settings.window_size // 2 + 1, (settings.lowest_hz, settings.highest_hz)
+        filters = mel_filters(bins, settings.bands, *band, settings.sample_rate, settings.mel_scale)
         self.register_buffer("window", WINDOWS[settings.window](settings.window_size))
-        self.register_buffer("filters", filters.T.contiguous())
+        self.register_buffer("filters", filters)
         passed = [group.any(0).nonzero().flatten().tolist() or [0] for group in self.filters.split(BANDS_TOGETHER)]
         self._passbands = [slice(bins[0], bins[-1] + 1) for bins in passed]
 

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-import torchaudio
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -142,7 +141,7 @@ def test_a_clip_gets_the_events_that_test_scoring_gives(model, tmp_path, cache_d
 def test_the_mel_transform_is_torchaudios(model):
     features = narrow_settings(model).features
     waveform = torch.from_numpy(bursts(10, features.sample_rate))
-    expected = torchaudio.transforms.MelSpectrogram(
+    expected = pytest.importorskip("torchaudio").transforms.MelSpectrogram(
         features.sample_rate,
         features.window_size,
         hop_length=features.hop,

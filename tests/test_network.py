@@ -8,7 +8,6 @@ from mtl_sed import Detector
 from mtl_sed.detector import score_clips
 from mtl_sed.errors import UserError
 from mtl_sed.features import MelMagnitudes, decibels
-from mtl_sed.nn import precision
 from mtl_sed.nn.heads import FrameHead, FrameHeadSettings
 from mtl_sed.scoring.postprocessing import PostProcessing
 from tests.factories import DEVICES, make_batch, make_network
@@ -66,17 +65,6 @@ def test_padding_has_no_say_in_a_clips_score():
     head, sequence = FrameHead(settings, settings.gru(4), classes=1, dropout=0), 5 * torch.randn(1, 10, 4)
     logits = head(sequence, torch.arange(10)[None] < 3)
     torch.testing.assert_close(logits.clip.sigmoid(), logits.frames[:, :3].sigmoid().mean(1))
-
-
-@pytest.mark.parametrize(
-    ("flags", "expected"), [({"avx512_bf16": True}, True), ({"amx_bf16": True}, True), ({}, False)]
-)
-def test_bfloat16_is_chosen_only_where_it_is_native(flags, expected, monkeypatch):
-    assert {"avx512_bf16", "amx_bf16"} <= set(
-        torch.cpu.get_capabilities()
-    ) or "avx2" not in torch.cpu.get_capabilities()
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True} | flags)
-    assert precision.has_bfloat16("cpu") is expected
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
@@ -70,4 +69,5 @@ class SoundDataModule(LightningDataModule):
         self.sampler = QuotaSampler(pools, quotas, seed)
 
     def train_dataloader(self) -> DataLoader[Batch]:
-        return DataLoader(self.training, batch_size=None, sampler=self.sampler, pin_memory=torch.cuda.is_available())
+        is_for_gpu = self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
+        return DataLoader(self.training, batch_size=None, sampler=self.sampler, pin_memory=is_for_gpu)

@@ -1,15 +1,16 @@
 """Where bfloat16 is used."""
 
 import torch
+from llvmlite.binding import get_host_cpu_features
 from torch import Tensor
 
 
-def has_bfloat16(device_type: str) -> bool:
+def has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware multiplies bfloat16 natively; emulation is slower than float32."""
-    if device_type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    capabilities = torch.cpu.get_capabilities()
-    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)  # Ampere or later
+    features = get_host_cpu_features()
+    return bool(features.get("avx512bf16") or features.get("amx-bf16"))
 
 
 def compute_dtype(x: Tensor) -> torch.dtype:

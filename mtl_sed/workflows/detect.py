@@ -7,13 +7,13 @@ from contextlib import nullcontext
 from itertools import chain
 from pathlib import Path
 
-import torch
 from tqdm import tqdm
 
 from mtl_sed.detection.formats import Format, format_named, spans
 from mtl_sed.detection.result import Detection
 from mtl_sed.detection.search import find_audio, is_audio
 from mtl_sed.detector import DESCRIPTION_FILE, WEIGHTS_FILE, Detector
+from mtl_sed.devices import choose_device
 from mtl_sed.errors import UserError, some
 
 log = logging.getLogger(__name__)
@@ -25,12 +25,13 @@ def detect(
     out: Path | None,
     format_name: str | None,
     *,
+    device: str,
     threshold: float | None,
     plot: bool,
     float32: bool,
     overwrite: bool,
 ) -> None:
-    detector = Detector.load(model, "cuda" if torch.cuda.is_available() else "cpu")
+    detector = Detector.load(model, choose_device(device, "--device cpu"))
     if threshold is not None:
         detector = detector.at_threshold(threshold)
     names = find_audio(audio)

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from pydantic import field_validator
 
 from mtl_sed.data.corpus import Source
@@ -13,6 +12,7 @@ from mtl_sed.data.custom import Custom
 from mtl_sed.data.module import require_scorable
 from mtl_sed.data.readers import DatasetSettings
 from mtl_sed.detector import Detector
+from mtl_sed.devices import choose_device
 from mtl_sed.errors import UserError, some
 from mtl_sed.files import require_unused
 from mtl_sed.scoring.score_files import write_score_files
@@ -33,6 +33,7 @@ class EvaluationConfig(Settings):
     run: AbsolutePath
     dataset: dict[str, Any]
     post_processing: MethodChoice | None
+    device: str
     out: AbsolutePath | None
     export_scores: AbsolutePath | None
     cache_dir: AbsolutePath
@@ -51,7 +52,7 @@ def evaluate(config: EvaluationConfig) -> dict[str, float]:
         require_unused(folder)
     changes = {key: value for key, value in config.dataset.items() if value is not None}
     from_audio = changes or not run.test.exists()
-    detector = Detector.load(run.path, "cuda" if from_audio and torch.cuda.is_available() else "cpu")
+    detector = Detector.load(run.path, choose_device(config.device, "device=cpu") if from_audio else "cpu")
     if config.post_processing:
         detector = _retuned(detector, run, config.post_processing)
     clips = None

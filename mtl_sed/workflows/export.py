@@ -12,6 +12,7 @@ import torch
 
 from mtl_sed.detection.graph import OUTPUT_NAMES, WaveformToScores
 from mtl_sed.detector import Detector
+from mtl_sed.devices import choose_device
 from mtl_sed.errors import UserError, some
 from mtl_sed.files import replacing
 from mtl_sed.workflows.detect import require_writable
@@ -26,13 +27,13 @@ CHECKED_SHAPES = ((3, 0.37), (1, 1), (1, 3.1))
 TOLERANCE = 2e-3
 
 
-def export(run: Path, path: Path, overwrite: bool) -> None:
+def export(run: Path, path: Path, overwrite: bool, device: str) -> None:
     if missing := [library for library in LIBRARIES if not find_spec(library)]:
         raise UserError(f"export needs {some(missing)}: pip install {' '.join(missing)}, or the extra mtl-sed[onnx]")
     require_writable([path], overwrite)
-    detector = Detector.load(run)
+    detector = Detector.load(run, choose_device(device, "--device cpu"))
     with replacing(path) as draft:
-        _write(detector, draft)
+        _write(Detector.load(run), draft)
         if not (difference := _largest_difference(detector, draft)) <= TOLERANCE:
             raise UserError(f"ONNX Runtime's scores differ from PyTorch's by {difference:.2g}, so nothing was written")
     log.info("Wrote %s. Its scores in ONNX Runtime are within %.1e of PyTorch's.", path, difference)

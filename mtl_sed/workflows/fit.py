@@ -10,6 +10,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 
 from mtl_sed import ranks, stopping
 from mtl_sed.data.module import SoundDataModule
+from mtl_sed.devices import has_gpu, working_gpu
 from mtl_sed.errors import UserError
 from mtl_sed.launching.places import current_place
 from mtl_sed.nn.precision import has_bfloat16
@@ -39,29 +40,31 @@ class _StartedRanks(LightningEnvironment):
         """The environment is not Lightning's to clear."""
 
 
-def choose_device(settings: TrainerSettings) -> torch.device:
-    """This rank's."""
-    if settings.accelerator == "cpu" or (settings.accelerator == "auto" and not torch.cuda.is_available()):
+def training_device(settings: TrainerSettings) -> torch.device:
+    """This rank's. A GPU that does not work is refused even under `auto`, since the CPU could take days."""
+    if settings.accelerator == "cpu" or (settings.accelerator == "auto" and not has_gpu()):
         return torch.device("cpu")
-    if (found := torch.cuda.device_count()) <= max(settings.gpu_indices):
-        wanted = f"trainer.accelerator={settings.accelerator} and trainer.devices need {max(settings.gpu_indices) + 1}"
-        raise UserError(f"{wanted} CUDA devices, and PyTorch finds {found}")
-    return torch.device("cuda", settings.gpu_indices[current_place().local_rank])
+    if (found := torch.cuda.device_count()) and found <= max(settings.gpu_indices):
+        raise UserError(
+            f"trainer.devices needs {max(settings.gpu_indices) + 1} CUDA devices, and PyTorch finds {found}"
+        )
+    return working_gpu(settings.gpu_indices[current_place().local_rank], "trainer.accelerator=cpu")
 
 
 def fit(
     run: RunFolder,
     settings: TrainerSettings,
+    device: torch.device,
     system: MultiTaskSystem,
     data: SoundDataModule,
     selection: Selection,
     listener: Listener,
 ) -> Choice:
     """Train from the start or from the run's checkpoint, and return the best network on validation."""
-    device, epoch = choose_device(settings), data.sampler.steps_per_epoch
+    epoch = data.sampler.steps_per_epoch
     precision = settings.precision
     if precision == "auto":
-        precision = "32-true" if ranks.highest(int(not has_bfloat16(device.type)))[0] else "bf16-mixed"
+        precision = "32-true" if ranks.highest(int(not has_bfloat16(device)))[0] else "bf16-mixed"
     schedule = Schedule(
         settings.last_step(epoch),
         settings.max_seconds,

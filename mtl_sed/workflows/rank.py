@@ -10,12 +10,13 @@ import torch.distributed as dist
 from pytorch_lightning.plugins.environments import SLURMEnvironment
 
 from mtl_sed import ranks
+from mtl_sed.devices import computing_on
 from mtl_sed.launching.children import Outcome
 from mtl_sed.launching.places import Place, taking
 from mtl_sed.launching.sweep import run_name
 from mtl_sed.workflows.command import show_messages
 from mtl_sed.workflows.config import RunConfig
-from mtl_sed.workflows.fit import choose_device
+from mtl_sed.workflows.fit import training_device
 from mtl_sed.workflows.launch import Job
 from mtl_sed.workflows.run_folder import RunFolder
 from mtl_sed.workflows.train import has_finished, train
@@ -26,11 +27,13 @@ def run_rank(job: Job, place: Place, meeting: Path | None) -> Outcome:
     show_messages(logging.INFO if place.rank == 0 else logging.ERROR)
     config = RunConfig.parse(job.settings)
     with taking(place), ExitStack() as group:
+        device = training_device(config.trainer)
+        group.enter_context(computing_on(device))
         if place.size > 1:
             if "OMP_NUM_THREADS" not in os.environ and meeting:
                 torch.set_num_threads(max(1, torch.get_num_threads() // place.ranks_per_node))
             store = dist.FileStore(str(meeting), place.size) if meeting else _store(place, job.number or 0)
-            group.enter_context(ranks.joined(store, place.rank, place.size, choose_device(config.trainer)))
+            group.enter_context(ranks.joined(store, place.rank, place.size, device))
         # The first rank's settings hold for all, since a time or a variable in them may resolve differently.
         config = ranks.on_first(lambda: config if job.number is None else _in_its_folder(config))
         if ranks.on_first(lambda: has_finished(config)):

@@ -23,7 +23,7 @@ from mtl_sed.workflows.identity import LIMITS, identity, is_raised_limit
 
 FORMAT_VERSION = 1
 EARLIER = "earlier"  # the results from before a run trained on
-LIBRARIES = ("mtl-sed", "torch", "torchaudio", "pytorch-lightning", "numpy", "pandas", "soxr", "psds_eval", "sed_eval")
+LIBRARIES = ("mtl-sed", "torch", "pytorch-lightning", "numpy", "numba", "soundfile", "soxr")
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from mtl_sed.workflows.assemble import build_data, build_network, build_system
 from mtl_sed.workflows.config import RunConfig
 from mtl_sed.workflows.console import format_records
 from mtl_sed.workflows.earlier_run import earlier_run, learnt_recordings
-from mtl_sed.workflows.fit import choose_device, fit
+from mtl_sed.workflows.fit import fit, training_device
 from mtl_sed.workflows.groups import make_groups
 from mtl_sed.workflows.results import Results, predict, reference_of
 from mtl_sed.workflows.run_folder import RunFolder
@@ -63,7 +63,15 @@ def run_stage(
     ranks.on_first(lambda: run.record_data(description, pseudo_labels))
     untuned = config.post_processing.untuned(network.classes.get("events", ()))
     selection = Selection(config.selection, data.validation, reference_of(data.validation), untuned)
-    choice = fit(run, config.trainer, build_system(config, network, data), data, selection, listener)
+    choice = fit(
+        run,
+        config.trainer,
+        training_device(config.trainer),
+        build_system(config, network, data),
+        data,
+        selection,
+        listener,
+    )
     log.info("Chose the %s of step %d.", choice.network, choice.step)
     finished: list[Results] = []
 
@@ -122,7 +130,7 @@ def _describe(data: SoundDataModule, test_labels: str, learnt_before: set[str]) 
 def _chosen(network: Network, choice: Choice, config: RunConfig) -> Network:
     """ACC only helps training. A scene is an answer in its own right, so its branch stays."""
     network.load_state_dict(choice.weights)
-    return network.keeping([task for task in network.classes if task != "acc"]).to(choose_device(config.trainer))
+    return network.keeping([task for task in network.classes if task != "acc"]).to(training_device(config.trainer))
 
 
 def _tune(run: RunFolder, config: RunConfig, untuned: Detector, choice: Choice, data: SoundDataModule) -> Detector:

@@ -20,7 +20,7 @@ from mtl_sed.training.curves import Listener
 from mtl_sed.weighting import Weighting
 from mtl_sed.workflows.assemble import clips_for, with_its_front_end
 from mtl_sed.workflows.config import CsvSettings, PseudoLabelSettings, Recipe, RunConfig
-from mtl_sed.workflows.fit import choose_device
+from mtl_sed.workflows.fit import training_device
 from mtl_sed.workflows.identity import identity
 from mtl_sed.workflows.results import predict
 from mtl_sed.workflows.run_folder import RunFolder
@@ -66,7 +66,7 @@ def _await_turn(run: RunFolder, held: ExitStack) -> None:
 def _label(run: RunFolder, recipe: Recipe, unlabelled: Sequence[Source], cache_dir: Path) -> None:
     if run.pseudo_labels.exists():
         return
-    tagger = Detector.load(run.path, choose_device(recipe.trainer))
+    tagger = Detector.load(run.path, training_device(recipe.trainer))
     predictions = predict(tagger, clips_for(tagger.network, unlabelled, cache_dir))
     rows = []
     for clip, scores in zip(predictions.clips, predictions.clip_scores["tags"], strict=True):

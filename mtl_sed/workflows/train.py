@@ -11,7 +11,7 @@ from mtl_sed.workflows.assemble import read_corpus, require_labels, with_its_fro
 from mtl_sed.workflows.config import RunConfig
 from mtl_sed.workflows.console import format_scores
 from mtl_sed.workflows.dashboard import open_dashboard
-from mtl_sed.workflows.fit import choose_device
+from mtl_sed.workflows.fit import training_device
 from mtl_sed.workflows.run_folder import RunFolder
 from mtl_sed.workflows.stage import claimed, run_stage, used_labels
 from mtl_sed.workflows.tagging import stage1_pseudo_labels
@@ -20,7 +20,7 @@ from mtl_sed.workflows.tagging import stage1_pseudo_labels
 def train(config: RunConfig, in_sweep: bool = False) -> dict[str, float]:
     """Every rank calls this. The first gets the test scores."""
     # Refuse a taken folder or unfit data now, and not after hours of stage 1.
-    choose_device(config.trainer)
+    training_device(config.trainer)
     corpus = read_corpus(config)
     require_labels(config, corpus)
     require_trainable(corpus, config.quotas)

@@ -5,7 +5,7 @@ import re
 from datetime import timedelta
 from typing import Any, Literal, Self
 
-from pydantic import NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import NonNegativeInt, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from mtl_sed.launching.gpus import visible_gpus
 from mtl_sed.settings import Settings
@@ -48,9 +48,9 @@ class TrainerSettings(Settings):
 
     @field_validator("devices", mode="wrap")
     @classmethod
-    def _check_devices(cls, value: object, validate: Any) -> object:
+    def _check_devices(cls, value: object, validate: Any, info: ValidationInfo) -> object:
         if value in ("auto", -1):
-            return max(1, len(visible_gpus()))
+            return 1 if info.data.get("accelerator") == "cpu" else max(1, len(visible_gpus()))
         try:
             devices = validate(value)
         except ValueError:
