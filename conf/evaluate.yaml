@@ -4,6 +4,7 @@ defaults:
 
 run: ???
 dataset: # setting any of these runs the model on audio; otherwise its saved frame scores are used
+  name: null # the same as dataset=NAME; null is the run's
   root: null
   test: null # for dataset=desed
   events: null # these are for dataset=custom; any of the first three replaces all of the run's tables

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from mtl_sed.batch import Batch, probabilities
+from mtl_sed.detection.arrays import array_stream
 from mtl_sed.detection.pipeline import Pipeline
 from mtl_sed.detection.result import Detection
 from mtl_sed.detection.search import find_audio
-from mtl_sed.detection.streams import array_stream, file_stream
 from mtl_sed.devices import choose_device, exact_float32
 from mtl_sed.errors import UserError, require_format
 from mtl_sed.features import MelMagnitudes
@@ -26,6 +26,7 @@ from mtl_sed.nn.precision import has_bfloat16
 from mtl_sed.scoring.postprocessing import PostProcessing
 from mtl_sed.scoring.predictions import ClipOutput, Predictions
 from mtl_sed.settings import Settings
+from mtl_sed.streams import file_stream
 
 FORMAT_VERSION = 3
 DESCRIPTION_FILE = "detector.json"

@@ -20,7 +20,6 @@ from mtl_sed.detection.decoding import event_decoder
 from mtl_sed.detection.overview import MOST_COLUMNS, Overview
 from mtl_sed.detection.pipeline import Pipeline
 from mtl_sed.detection.stitching import Stitcher
-from mtl_sed.detection.streams import file_stream
 from mtl_sed.errors import UserError
 from mtl_sed.features import WINDOWS, MelMagnitudes
 from mtl_sed.labels import Clip
@@ -28,6 +27,7 @@ from mtl_sed.nn.network import Network
 from mtl_sed.scoring.frame_scores import FrameScores
 from mtl_sed.scoring.postprocessing import PostProcessing
 from mtl_sed.scoring.predictions import ClipOutput
+from mtl_sed.streams import file_stream
 from mtl_sed.workflows.assemble import clips_for
 from mtl_sed.workflows.results import predict
 from tests.factories import DEVICES, PROJECT, make_config, write_noise
@@ -210,7 +210,7 @@ def test_batches_and_blocks_change_nothing(detector, tmp_path, monkeypatch):
         soundfile.write(tmp_path / f"{index}.flac", bursts(seconds, 22050, index), 22050)
     together = dict(detector.detect_files(tmp_path))
     monkeypatch.setattr(Pipeline, "batch_size", 1)
-    monkeypatch.setattr("mtl_sed.detection.streams.BLOCK_SAMPLES", 7001)
+    monkeypatch.setattr("mtl_sed.streams.BLOCK_SAMPLES", 7001)
     for path, found in together.items():
         np.testing.assert_allclose(detector(path).frame_scores, found.frame_scores, atol=1e-6)
 
@@ -264,7 +264,7 @@ def test_frame_scores_that_would_fill_the_memory_are_refused(detector, monkeypat
 
 @pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.ogg", "a.mp3", os.fsdecode(b"\xff.wav")])
 def test_blocks_hold_the_samples_of_the_whole_file(name, tmp_path, monkeypatch):
-    monkeypatch.setattr("mtl_sed.detection.streams.BLOCK_SAMPLES", 10_002)
+    monkeypatch.setattr("mtl_sed.streams.BLOCK_SAMPLES", 10_002)
     (path := tmp_path / name).write_bytes(encoded(tmp_path / f"source{Path(name).suffix}"))
     np.testing.assert_allclose(streamed(path), read_mono(path, RATE), atol=1e-6)
 

@@ -11,13 +11,13 @@ from tqdm import tqdm
 
 from mtl_sed.detection.recording import Recording
 from mtl_sed.detection.result import Detection
-from mtl_sed.detection.streams import Stream
 from mtl_sed.detection.windows import Window, Windowing
 from mtl_sed.errors import UserError
 from mtl_sed.features import MelMagnitudes, as_stored
 from mtl_sed.nn.network import Network
 from mtl_sed.scoring.postprocessing import PostProcessing
 from mtl_sed.scoring.predictions import ClipOutput
+from mtl_sed.streams import Stream
 
 Source = Callable[[], AbstractContextManager[Stream]]
 

@@ -24,7 +24,7 @@ from mtl_sed.launching.gpus import jobs_that_fit
 from mtl_sed.launching.requeue import exiting_when_stopped
 from mtl_sed.launching.sweep import Sweep, digest, run_name, safe_name
 from mtl_sed.workflows.command import as_command
-from mtl_sed.workflows.identity import decides_result, identity
+from mtl_sed.workflows.identity import decides_result, flattened
 from mtl_sed.workflows.launch import Job, launch_alone, launch_in_sweep, record, summarise
 
 # An installed package holds conf/; a checkout has it beside the package.
@@ -75,8 +75,8 @@ def train_app(config: DictConfig) -> None:
         if HydraConfig.get().mode == RunMode.MULTIRUN:
             return _run_job(config, HydraConfig.get())
         values = resolved(config)
-        default = f"runs/{run_name(values)}_{digest([identity(values), values['dataset']])}"
-        launch_alone(Job(values | {"run_dir": values["run_dir"] or default}))
+        default = f"runs/{run_name(values)}_{digest([flattened(values), values['dataset']])}"
+        launch_alone(Job(values | {"run_dir": values["run_dir"] or default}, has_own_folder=bool(values["run_dir"])))
 
 
 def _run_job(config: DictConfig, hydra_config: Any) -> None:

@@ -48,3 +48,6 @@ def is_raised_limit(key: str, before: Any, now: Any) -> bool:
     """Unless its schedule is fitted to them, a run with higher limits passes through the run with lower ones."""
     size = seconds_in if key == "trainer.max_time" else lambda limit: limit or math.inf
     return key in LIMITS and size(now) > size(before)
+
+
+flattened = identity

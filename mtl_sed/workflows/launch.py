@@ -27,6 +27,7 @@ class Job:
     settings: dict[str, Any]  # resolved, and not yet checked
     number: int | None = None  # in its sweep
     shares_gpus: bool = False  # with jobs that run beside it
+    has_own_folder: bool = False  # one that the user named; otherwise a neighbour that holds the same run is used
 
 
 class _Devices(Settings):

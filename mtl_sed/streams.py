@@ -1,17 +1,14 @@
-"""Files and arrays as mono blocks of bounded size."""
+"""Audio files as mono blocks of bounded size."""
 
-import numbers
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import soundfile
 import soxr
-from torch import Tensor
 
 from mtl_sed.audio import mix_down, read_frames
 from mtl_sed.containers import opened
@@ -21,7 +18,6 @@ LONGEST_HOURS = 24
 BLOCK_SECONDS = 20
 BLOCK_SAMPLES = 2**21  # over all channels
 UNKNOWN_FRAMES = 2**63 - 1
-LOUDEST_FLOAT = 100  # 40 dB over full scale
 
 
 @dataclass
@@ -63,7 +59,7 @@ class Stream:
 def file_stream(path: Path) -> Iterator[Stream]:
     # A thread decodes the next block meanwhile. It also keeps Ctrl-C out of the MP3 callbacks, which would swallow it.
     with opened(path, to_its_end=True) as file, ThreadPoolExecutor(1) as reader:
-        size = _block_frames(file.samplerate, file.channels)
+        size = block_frames(file.samplerate, file.channels)
 
         def read() -> np.ndarray:
             try:
@@ -80,33 +76,5 @@ def file_stream(path: Path) -> Iterator[Stream]:
         yield Stream(str(path), file.samplerate, 0 if file.frames == UNKNOWN_FRAMES else file.frames, blocks())
 
 
-@contextmanager
-def array_stream(audio: Any, sample_rate: float | None) -> Iterator[Stream]:
-    """Of two axes, the longer one is time."""
-    if not isinstance(sample_rate, numbers.Real) or not 1 <= (rate := float(sample_rate)) < 2**31:
-        raise UserError(f"an array needs its sample_rate, a number of hertz, and not {sample_rate!r}")
-    if isinstance(audio, Tensor):
-        audio = (audio.float() if audio.is_floating_point() else audio).numpy(force=True)
-    if not isinstance(audio, np.ndarray):
-        raise UserError(f"audio is a path, an array or a tensor, not a {type(audio).__name__}; see also detect_files")
-    if audio.ndim not in (1, 2) or audio.size == 0:
-        raise UserError(f"an array of shape {audio.shape} is not audio: give samples, with or without a channel axis")
-    if audio.dtype.kind not in "fiu" or (audio.dtype.kind != "f" and audio.itemsize > 4):
-        raise UserError(f"an array of {audio.dtype} has no full scale: give floats, or integers of up to 32 bits")
-    frames = np.atleast_2d(audio)
-    frames = frames.T if len(frames) < frames.shape[1] else frames
-    size = _block_frames(rate, frames.shape[1])
-    blocks = (_in_full_scale(frames[first : first + size]) for first in range(0, len(frames), size))
-    yield Stream("the array", rate, len(frames), blocks)
-
-
-def _block_frames(rate: float, channels: int) -> int:
+def block_frames(rate: float, channels: int) -> int:
     return max(1, min(round(BLOCK_SECONDS * rate), BLOCK_SAMPLES // channels))
-
-
-def _in_full_scale(block: np.ndarray) -> np.ndarray:
-    if block.dtype.kind != "f":
-        return block.astype(np.float32) / 2 ** (8 * block.itemsize - 1) - np.float32(block.dtype.kind == "u")
-    if LOUDEST_FLOAT < (peak := np.abs(block).max()) < np.inf:
-        raise UserError(f"the array reaches {peak:g}, and floats have a full scale of 1; scale it, or give integers")
-    return block.astype(np.float32, copy=False)

@@ -1,0 +1,42 @@
+"""Arrays and tensors as streams of audio."""
+
+import numbers
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from mtl_sed.errors import UserError
+from mtl_sed.streams import Stream, block_frames
+
+LOUDEST_FLOAT = 100  # 40 dB over full scale
+
+
+@contextmanager
+def array_stream(audio: Any, sample_rate: float | None) -> Iterator[Stream]:
+    """Of two axes, the longer one is time."""
+    if not isinstance(sample_rate, numbers.Real) or not 1 <= (rate := float(sample_rate)) < 2**31:
+        raise UserError(f"an array needs its sample_rate, a number of hertz, and not {sample_rate!r}")
+    if isinstance(audio, Tensor):
+        audio = (audio.float() if audio.is_floating_point() else audio).numpy(force=True)
+    if not isinstance(audio, np.ndarray):
+        raise UserError(f"audio is a path, an array or a tensor, not a {type(audio).__name__}; see also detect_files")
+    if audio.ndim not in (1, 2) or audio.size == 0:
+        raise UserError(f"an array of shape {audio.shape} is not audio: give samples, with or without a channel axis")
+    if audio.dtype.kind not in "fiu" or (audio.dtype.kind != "f" and audio.itemsize > 4):
+        raise UserError(f"an array of {audio.dtype} has no full scale: give floats, or integers of up to 32 bits")
+    frames = np.atleast_2d(audio)
+    frames = frames.T if len(frames) < frames.shape[1] else frames
+    size = block_frames(rate, frames.shape[1])
+    blocks = (_in_full_scale(frames[first : first + size]) for first in range(0, len(frames), size))
+    yield Stream("the array", rate, len(frames), blocks)
+
+
+def _in_full_scale(block: np.ndarray) -> np.ndarray:
+    if block.dtype.kind != "f":
+        return block.astype(np.float32) / 2 ** (8 * block.itemsize - 1) - np.float32(block.dtype.kind == "u")
+    if LOUDEST_FLOAT < (peak := np.abs(block).max()) < np.inf:
+        raise UserError(f"the array reaches {peak:g}, and floats have a full scale of 1; scale it, or give integers")
+    return block.astype(np.float32, copy=False)
