@@ -44,8 +44,7 @@ def command(monkeypatch, capsys):
 
 @pytest.fixture
 def quick_scoring(monkeypatch):
-    """As on a cluster image without psds_eval, and with no spectrograms."""
-    monkeypatch.setattr("mtl_sed.workflows.results.missing_libraries", lambda: ["psds_eval"])
+    """A run's results are saved with no spectrograms."""
     monkeypatch.setattr("mtl_sed.workflows.results.EXAMPLE_CLIPS", 0)
 
 

@@ -19,7 +19,7 @@ FORKS.set_forkserver_preload(["tests.processes", "mtl_sed.workflows.rank", "mtl_
 
 def start(*arguments, cwd=PROJECT, **variables):
     """A new interpreter in a process group of its own, as from a shell."""
-    environment = os.environ | {"PYTHONPATH": str(PROJECT / "tests/without_scorers"), **variables}
+    environment = os.environ | variables
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "start_new_session": True}
     return subprocess.Popen([sys.executable, *map(str, arguments)], cwd=cwd, env=environment, **options)
 
@@ -40,7 +40,7 @@ def fork(function, *arguments, **variables):
 
 def _call(function, arguments, environment):
     os.environ.update(environment)
-    results.missing_libraries, results.EXAMPLE_CLIPS = lambda: ["psds_eval"], 0
+    results.EXAMPLE_CLIPS = 0
     function(*arguments)
 
 

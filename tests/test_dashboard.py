@@ -88,7 +88,6 @@ def test_a_sweep_makes_a_run_for_each_job_with_what_the_folder_holds(tmp_path):
 
 
 def test_a_crash_shows_as_failed_and_the_next_start_is_a_run_of_the_same_group(tmp_path, command, monkeypatch, capsys):
-    monkeypatch.setattr("mtl_sed.workflows.results.missing_libraries", lambda: ["psds_eval"])
     arguments = [*RUN, f"run_dir={tmp_path}/run", "logger.upload_audio=true", "logger.upload_model=true"]
     with monkeypatch.context() as patch, pytest.raises((SystemExit, ZeroDivisionError)):
         patch.setattr(MultiTaskSystem, "training_step", lambda *_: 1 / 0)

@@ -1,6 +1,5 @@
 """The wheel, installed away from the checkout. It shares this environment's dependencies, and nothing else."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -12,8 +11,7 @@ from tests.processes import TINY
 
 def test_the_wheel_trains_sweeps_and_detects(tmp_path):
     def run(*command):
-        variables = os.environ | {"PYTHONPATH": str(PROJECT / "tests/without_scorers")}
-        done = subprocess.run([*map(str, command)], cwd=tmp_path, env=variables, capture_output=True, text=True)
+        done = subprocess.run([*map(str, command)], cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 

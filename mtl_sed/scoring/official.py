@@ -7,7 +7,6 @@ macro F1, which rewards missing it; here it counts as 0.
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -21,10 +20,6 @@ COLLAR_SECONDS = 0.2
 OFFSET_COLLAR_SHARE = 0.2
 SEGMENT_SECONDS = 1.0
 INTERSECTION = Scenario(dtc=0.5, gtc=0.5, cttc=0.3, cross_trigger_weight=0.0)
-
-
-def missing_libraries() -> list[str]:
-    return [name for name in ("psds_eval", "sed_eval") if find_spec(name) is None]
 
 
 @contextmanager

@@ -14,7 +14,6 @@ from mtl_sed.features import decibels, frames_covering
 from mtl_sed.files import write_json
 from mtl_sed.labels import Clip
 from mtl_sed.scoring.frame_scores import Detections
-from mtl_sed.scoring.official import missing_libraries
 from mtl_sed.scoring.predictions import Predictions
 from mtl_sed.scoring.reference import Reference
 from mtl_sed.scoring.scorecard import Scorecard
@@ -22,7 +21,6 @@ from mtl_sed.scoring.scorecard import Scorecard
 log = logging.getLogger(__name__)
 
 EXAMPLE_CLIPS = 3
-MOST_OFFICIAL_CLASSES = 30  # psds_eval's time grows with the square of the classes, or faster
 
 
 def reference_of(clips: ClipSet) -> Reference:
@@ -42,7 +40,7 @@ class Results:
 
     @classmethod
     def of(cls, detector: Detector, predictions: Predictions, reference: Reference, official: bool = True) -> "Results":
-        """The scores of each task. `official` adds those of psds_eval and sed_eval, which take seconds."""
+        """The scores of each task. `official` adds PSDS at 50 thresholds and the published F1 scores."""
         card, threshold = Scorecard(reference), detector.post_processing.threshold
         detections: Detections = {}
         if "events" in predictions.classes:
@@ -50,12 +48,7 @@ class Results:
             detections = scores.detect(threshold)
             if official and (absent := [label for label in scores.classes if label not in reference.classes]):
                 log.warning("The scored clips have no %s, so the means over classes leave that out.", some(absent))
-            if official and (missing := missing_libraries()):
-                log.warning("Without %s some scores are missing; `mtl-sed evaluate` gives them later.", some(missing))
-            elif official and len(reference.classes) > MOST_OFFICIAL_CLASSES:
-                log.info("With over %d classes, PSDS is given over all thresholds alone.", MOST_OFFICIAL_CLASSES)
-                card.add_f1_scores(detections)
-            elif official:
+            if official:
                 card.add_thresholded(scores, threshold)
             card.add_exact_psds(scores)
             card.add_frame_counts(detections)
