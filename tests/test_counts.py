@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 
+from benchmarks.oracles import sed_eval_scores
 from mtl_sed.labels import Event, merge_overlaps
-from mtl_sed.scoring import official
 from mtl_sed.scoring.counts import average_precision, count_segments
 from mtl_sed.scoring.predictions import Predictions
 from mtl_sed.scoring.reference import Reference
@@ -26,6 +26,7 @@ def test_equations_13_to_19_by_hand():
 @needs_tut_tables
 @pytest.mark.parametrize("seconds", [0.02, 1.0])
 def test_counts_equal_sed_evals_on_the_real_annotation(seconds):
+    pytest.importorskip("sed_eval")
     corpus = read_corpus(make_config("experiment=tut_mtl", f"dataset.root={TUT_DATA}", "dataset.fold=2"))
     truth, rng = {file.name: file.events for file in corpus.test.listed}, np.random.default_rng(0)
 
@@ -39,8 +40,8 @@ def test_counts_equal_sed_evals_on_the_real_annotation(seconds):
 
     found = {clip: merge_overlaps(map(disturbed, events)) for clip, events in truth.items()}
     counts = count_segments(found, Reference.of(truth, truth, {}), seconds)
-    per_class, f1, error_rate = official.segment_metrics(
-        in_segments(found), Reference.of(in_segments(truth), truth, {})
+    per_class, f1, error_rate = sed_eval_scores(
+        "segment", in_segments(found), Reference.of(in_segments(truth), truth, {})
     )
     assert 0.3 < f1 < 0.95
     assert (counts.f1, counts.error_rate) == pytest.approx((f1, error_rate), abs=1e-9)

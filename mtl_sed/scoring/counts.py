@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from statistics import fmean
 from typing import Any
 
@@ -14,17 +15,18 @@ from mtl_sed.scoring.frame_scores import Detections
 from mtl_sed.scoring.reference import Reference
 
 FRAME_SECONDS = 0.02
+SEGMENT_SECONDS = 1.0
 EDGE_TOLERANCE = 1e-6  # of a segment: 0.06 / 0.02 must be 3, and not a little less
 
 
 @dataclass
 class Counts:
-    """Of units, such as frames or clips, in which each class is present or detected."""
+    """Of units, such as frames, events or clips, in which each class is present or detected."""
 
     hits: Counter[str] = field(default_factory=Counter)
     false_alarms: Counter[str] = field(default_factory=Counter)
     misses: Counter[str] = field(default_factory=Counter)
-    errors: int = 0  # substitutions + deletions + insertions
+    errors: int = 0  # substitutions + deletions + insertions; not counted where the units are events
 
     @classmethod
     def of(cls, detected: np.ndarray, present: np.ndarray, classes: Sequence[str]) -> "Counts":
@@ -66,35 +68,53 @@ class Counts:
     @property
     def class_error_rates(self) -> dict[str, float]:
         """A class's errors over the reference units of all classes, as in that paper's Table 3."""
-        return {c: (self.false_alarms[c] + self.misses[c]) / self.present.total() for c in sorted(self.present)}
+        units = self.present.total()
+        return {c: (self.false_alarms[c] + self.misses[c]) / units for c in sorted(self.present)}
 
 
 def _f1(hits: int, wrong: int) -> float:
     return 2 * hits / (2 * hits + wrong) if hits else 0.0
 
 
-def count_segments(detections: Detections, reference: Reference, seconds: float) -> Counts:
-    clips = reference.events.items()
-    return sum((count_clip_segments(detections.get(clip, ()), truth, seconds) for clip, truth in clips), Counts())
+def count_segments(
+    detections: Detections, reference: Reference, seconds: float, tolerance: float = EDGE_TOLERANCE
+) -> Counts:
+    """A class is active in each segment that one of its events touches, as in sed_eval, which has no tolerance."""
+    counts = Counts()
+    for clip, truth in reference.events.items():
+        _add_clip(counts, detections.get(clip, ()), truth, seconds, tolerance)
+    return counts
 
 
 def count_clip_segments(found: Sequence[Event], truth: Sequence[Event], seconds: float) -> Counts:
-    """A class is active in each segment that one of its events touches, as in sed_eval."""
-    if not (both := [*truth, *found]):
-        return Counts()
-    classes = sorted({event.label for event in both})
-    segments = math.ceil(max(event.offset for event in both) / seconds)
-    return Counts.of(
-        _activity(found, classes, segments, seconds), _activity(truth, classes, segments, seconds), classes
-    )
+    counts = Counts()
+    _add_clip(counts, found, truth, seconds, EDGE_TOLERANCE)
+    return counts
 
 
-def _activity(events: Iterable[Event], classes: list[str], segments: int, seconds: float) -> np.ndarray:
-    active = np.zeros((segments, len(classes)), bool)
-    for label, onset, offset in events:
-        first, stop = math.floor(onset / seconds + EDGE_TOLERANCE), math.ceil(offset / seconds - EDGE_TOLERANCE)
-        active[first:stop, classes.index(label)] = True
-    return active
+def _add_clip(counts: Counts, found: Iterable[Event], truth: Iterable[Event], seconds: float, tolerance: float) -> None:
+    """Walk from one edge of an event to the next. Between two edges, all segments count alike."""
+    edges = []  # the segment, the class, and the change in its detections and in its events
+    for events, detected, present in ((found, 1, 0), (truth, 0, 1)):
+        for label, onset, offset in events:
+            first, stop = math.floor(onset / seconds + tolerance), math.ceil(offset / seconds - tolerance)
+            if first < stop:
+                edges += (first, label, detected, present), (stop, label, -detected, -present)
+    edges.sort(key=itemgetter(0))
+    states: dict[str, tuple[int, int, int]] = {}  # a class's last edge, and its detections and events since then
+    previous = false_alarms = misses = 0  # the last edge of any class, and the classes that are wrong since then
+    for segment, label, more_detected, more_present in edges:
+        counts.errors += (segment - previous) * max(false_alarms, misses)
+        since, detected, present = states.get(label, (0, 0, 0))
+        if (detected or present) and segment > since:
+            outcome = counts.misses if not detected else counts.hits if present else counts.false_alarms
+            outcome[label] += segment - since
+        false_alarms -= detected > 0 and not present
+        misses -= present > 0 and not detected
+        detected, present, previous = detected + more_detected, present + more_present, segment
+        false_alarms += detected > 0 and not present
+        misses += present > 0 and not detected
+        states[label] = segment, detected, present
 
 
 def average_precision(scores: np.ndarray, present: np.ndarray) -> float:

@@ -3,18 +3,22 @@
 As the threshold falls, detections appear, grow and join, so a clip's possible detections form a tree with at most
 one node for each frame. A node is judged once. What it changes, compared with its children, is booked at its own
 score, and a running sum over the sorted scores then gives every operating point.
+
+A node can span hours, so nothing here walks over the events in one. Running totals give the seconds that they cover,
+and only the events at its two ends, which it may cover in part, are looked at one by one.
 """
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numba
 import numpy as np
 
 from mtl_sed.scoring.frame_scores import FrameScores
-from mtl_sed.scoring.psds import SCENARIOS, Curve, best_operating_points
+from mtl_sed.scoring.psds import SCENARIOS, Curve, best_operating_points, error_costs
 from mtl_sed.scoring.reference import Reference
+from mtl_sed.scoring.spans import Spans
 
 Result = TypeVar("Result")
 _kernel = numba.njit(cache=True, nogil=True)
@@ -26,56 +30,90 @@ def for_each_class(function: Callable[[str], Result], classes: Iterable[str]) ->
         return dict(zip(classes, pool.map(function, classes), strict=True))
 
 
+HITS, FALSE_POSITIVES, CROSS_TRIGGERS = range(3)  # the columns of changes: the last is the first of one for each class
+
+
+class Changes(NamedTuple):
+    """What the frames' scores add to one class's counts, as a list of the entries of a (frames, columns) table."""
+
+    frames: np.ndarray
+    columns: np.ndarray
+    amounts: np.ndarray
+
+
+class _Events(NamedTuple):
+    """The reference for the kernels, sorted by clip, class and time."""
+
+    bounds: np.ndarray  # (clips + 1,)
+    labels: np.ndarray
+    onsets: np.ndarray
+    offsets: np.ndarray
+    seconds_before: np.ndarray
+    track_firsts: np.ndarray  # the first event of the same class and clip
+    by_onset: np.ndarray  # the events in the order of clip and onset
+
+
 class ExactScorer:
     """Scores any values on the frames of `layout`."""
 
     def __init__(self, layout: FrameScores, reference: Reference) -> None:
         self.classes = reference.classes
         self._frames = (layout.bounds, layout.onsets, layout.offsets)
-        by_clip = [sorted(reference.events[clip]) for clip in layout.clips]
-        events = [event for in_clip in by_clip for event in in_clip]
-        labels = np.array([self.classes.index(event.label) for event in events])
-        spans = np.array([(event.onset, event.offset) for event in events], np.float64)
-        self._events = (np.cumsum([0, *map(len, by_clip)]), labels, spans)
-        self._counts = np.bincount(labels)
-        # What one false positive adds to the effective rate, and one cross-trigger on each class.
-        self._false_cost = 3600 / sum(reference.durations[clip] for clip in layout.clips)
-        self._cross_costs = 3600 / np.bincount(labels, spans[:, 1] - spans[:, 0]) / max(len(self.classes) - 1, 1)
+        self.truth = truth = Spans.of(reference.events, layout.clips, self.classes)
+        self._numbers = {label: number for number, label in enumerate(self.classes)}
+        self._events = _Events(
+            truth.clips.searchsorted(np.arange(len(layout.clips) + 1)),
+            truth.labels,
+            truth.onsets,
+            truth.offsets,
+            truth.seconds_before,
+            truth.tracks.searchsorted(truth.tracks),
+            np.lexsort((truth.onsets, truth.clips)),
+        )
+        self._counts = truth.by_class()
+        seconds = sum(reference.durations[clip] for clip in layout.clips)
+        self._costs = np.hstack([0, *error_costs(seconds, truth.by_class(truth.lengths))])  # of each column
         self._scenarios = np.array(list(SCENARIOS.values()))
+        self._reaches = np.array([truth.reaches(scenario.cttc) for scenario in SCENARIOS.values()])
 
     def curves(self, label: str, values: np.ndarray) -> dict[str, Curve]:
         """One class's curve in each scenario, from its score in every frame."""
-        target = self.classes.index(label)
-        costs, hits = self._judge(label, values, np.zeros((0, 0, 0), np.int32))
+        costs, hits, _ = self._judge(label, values, itemise=False)
         changing = np.flatnonzero((costs != 0).any(0) | (hits != 0).any(0))
         order = changing[(-values[changing]).argsort()]
         settled = np.diff(values[order], append=-np.inf) != 0  # equal scores pass a threshold together
+        events = self._counts[self._numbers[label]]
         return {
-            name: best_operating_points(
-                cost[order].cumsum()[settled], hit[order].cumsum()[settled] / self._counts[target]
-            )
+            name: best_operating_points(cost[order].cumsum()[settled], hit[order].cumsum()[settled] / events)
             for name, cost, hit in zip(SCENARIOS, costs, hits, strict=True)
         }
 
-    def changes(self, label: str, values: np.ndarray) -> np.ndarray:
-        """What each frame's score adds to the hits, the false positives, and the cross-triggers on each class."""
-        counts = np.zeros((len(SCENARIOS), len(values), 2 + len(self.classes)), np.int32)
-        counts[:, :, 0] = self._judge(label, values, counts)[1]
-        return counts
+    def changes(self, label: str, values: np.ndarray) -> list[Changes]:
+        """In each scenario, from the highest score to the lowest. No amount is 0."""
+        _, hits, errors = self._judge(label, values, itemise=True)
+        width, by_scenario = len(self._costs), []
+        for scenario, hit in enumerate(hits):
+            _, nodes, parents, columns = errors[errors[:, 0] == scenario].T
+            found, joined = np.flatnonzero(hit), parents >= 0
+            cells = [found * width + HITS, nodes * width + columns, (parents * width + columns)[joined]]
+            unique, places = np.unique(np.concatenate(cells), return_inverse=True)
+            amounts = np.bincount(places, np.concatenate([hit[found], np.ones(len(nodes)), -np.ones(joined.sum())]))
+            kept = np.flatnonzero(amounts)
+            kept = kept[(-values[unique[kept] // width]).argsort(kind="stable")]
+            by_scenario.append(Changes(*np.array([*np.divmod(unique[kept], width), amounts[kept]], np.int32)))
+        return by_scenario
 
-    def _judge(self, label: str, values: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        costs = (self._false_cost, self._cross_costs)
-        return _changes(
-            values, *self._frames, *self._events, self.classes.index(label), self._scenarios, *costs, counts
-        )
+    def _judge(self, label: str, values: np.ndarray, itemise: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        fixed = (self._events, self._reaches, self._scenarios, self._costs)
+        costs, hits, errors = _changes(values, *self._frames, self._numbers[label], *fixed, itemise)
+        return costs, hits, errors.reshape(-1, 4)
 
 
 def class_curves(scores: FrameScores, reference: Reference) -> dict[str, dict[str, Curve]]:
     """Scenario -> class -> curve."""
     scorer = ExactScorer(scores, reference)
-    curves = for_each_class(
-        lambda label: scorer.curves(label, scores.values[scores.classes.index(label)]), scorer.classes
-    )
+    rows = dict(zip(scores.classes, scores.values, strict=True))
+    curves = for_each_class(lambda label: scorer.curves(label, rows[label]), scorer.classes)
     return {name: {label: curves[label][name] for label in curves} for name in SCENARIOS}
 
 
@@ -85,58 +123,87 @@ def _changes(
     frame_bounds: np.ndarray,
     onsets: np.ndarray,
     offsets: np.ndarray,
-    event_bounds: np.ndarray,
-    labels: np.ndarray,
-    spans: np.ndarray,
     target: int,
+    events: _Events,
+    reaches: np.ndarray,
     scenarios: np.ndarray,
-    false_cost: float,
-    cross_costs: np.ndarray,
-    counts: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
+    column_costs: np.ndarray,
+    itemise: bool,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """How the effective false-positive rate and the events found change at each frame's score, (scenarios, frames).
 
-    Unless `counts` is empty, the false positives and cross-triggers behind that rate are booked there too.
+    To `itemise` is to list the errors behind that rate too, each as its scenario, node, parent and column.
     """
-    crossed = np.empty(len(cross_costs) + 1, np.int64)  # columns of `counts`
-    crossed[0] = 1
+    bounds, labels, event_onsets, event_offsets, seconds_before, track_firsts, by_onset = events
     costs = np.zeros((len(scenarios), len(values)))
     hits = np.zeros((len(scenarios), len(values)), np.int32)
-    accepted = np.zeros(len(values), np.bool_)
+    errors = [0] * 0
+    nearby = np.empty(len(labels), np.int64)  # the events of other classes that may reach the node's end
     for clip in range(len(frame_bounds) - 1):
-        first, stop = frame_bounds[clip], frame_bounds[clip + 1]
-        events = range(event_bounds[clip], event_bounds[clip + 1])
-        nodes, parents, starts, ends = _detection_tree(values, onsets, offsets, first, stop)
+        tree = _detection_tree(values, onsets, offsets, frame_bounds[clip], frame_bounds[clip + 1])
+        nodes, parents, starts, ends = tree
+        own_first = own_stop = bounds[clip]
+        while own_stop < bounds[clip + 1] and labels[own_stop] <= target:
+            own_first += labels[own_stop] < target
+            own_stop += 1
+        overlapped = np.empty((len(nodes), 2), np.int64)  # by an accepted node: the first and the stop of the events
         for scenario in range(len(scenarios)):
             dtc, gtc, cttc, cross_trigger_weight = scenarios[scenario]
-            for index in range(len(nodes)):
-                start, end = starts[index], ends[index]
-                on_target, cross_cost, overlap, columns = 0.0, 0.0, 0.0, 1
-                for event in events:  # sorted by class
-                    overlap += max(0.0, min(end, spans[event, 1]) - max(start, spans[event, 0]))
-                    if event + 1 == events.stop or labels[event + 1] != labels[event]:
-                        if labels[event] == target:
-                            on_target = overlap
-                        elif cross_trigger_weight and _reaches(overlap, cttc * (end - start)):
-                            cross_cost += cross_costs[labels[event]]
-                            crossed[columns] = 2 + labels[event]
-                            columns += 1
-                        overlap = 0.0
-                accepted[nodes[index]] = _reaches(on_target, dtc * (end - start))
-                if not accepted[nodes[index]]:
-                    cost = false_cost + cross_trigger_weight * cross_cost
-                    costs[scenario, nodes[index]] += cost
-                    if parents[index] >= 0:
-                        costs[scenario, parents[index]] -= cost
-                    for column in range(columns if counts.size else 0):
-                        counts[scenario, nodes[index], crossed[column]] += 1
-                        if parents[index] >= 0:
-                            counts[scenario, parents[index], crossed[column]] -= 1
-            for event in events:
-                if labels[event] == target:
-                    onset, offset = spans[event]
-                    _book_hits(values, nodes, parents, starts, ends, accepted, onset, offset, gtc, hits[scenario])
-    return costs, hits
+            stop, upcoming, nearby_count = own_first, bounds[clip], 0
+            for index in range(len(nodes)):  # in the order of their ends
+                node, parent, start, end = nodes[index], parents[index], starts[index], ends[index]
+                while stop < own_stop and event_onsets[stop] < end:
+                    stop += 1
+                first, seconds = _overlap(event_onsets, event_offsets, seconds_before, own_first, stop, start, end)
+                is_accepted = _is_at_least(seconds, dtc * (end - start))
+                overlapped[index, 0], overlapped[index, 1] = first, stop if is_accepted else first
+                if is_accepted:
+                    continue
+                cost = column_costs[FALSE_POSITIVES]
+                if itemise:
+                    errors.extend((scenario, node, parent, FALSE_POSITIVES))
+                while cross_trigger_weight and upcoming < bounds[clip + 1] and event_onsets[by_onset[upcoming]] < end:
+                    nearby[nearby_count] = by_onset[upcoming]
+                    nearby_count += labels[by_onset[upcoming]] != target
+                    upcoming += 1
+                candidates, nearby_count = nearby_count, 0
+                for place in range(candidates):
+                    last = nearby[place]
+                    if reaches[scenario, last] >= end:
+                        nearby[nearby_count] = last
+                        nearby_count += 1
+                        track = track_firsts[last]
+                        _, seconds = _overlap(event_onsets, event_offsets, seconds_before, track, last + 1, start, end)
+                        if _is_at_least(seconds, cttc * (end - start)):
+                            cost += cross_trigger_weight * column_costs[CROSS_TRIGGERS + labels[last]]
+                            if itemise:
+                                errors.extend((scenario, node, parent, CROSS_TRIGGERS + labels[last]))
+                costs[scenario, node] += cost
+                if parent >= 0:
+                    costs[scenario, parent] -= cost
+            if own_first < own_stop:
+                _book_hits(
+                    values, tree, overlapped, event_onsets, event_offsets, own_first, own_stop, gtc, hits[scenario]
+                )
+    return costs, hits, np.array(errors)
+
+
+@numba.njit(inline="always")
+def _overlap(
+    onsets: np.ndarray, offsets: np.ndarray, seconds_before: np.ndarray, first: int, stop: int, start: float, end: float
+) -> tuple[int, float]:
+    """Of one track's events from `first` to `stop`, which start before `end`: the first that lasts beyond `start`,
+    and the seconds that they cover between the two times."""
+    if first == stop or offsets[stop - 1] <= start:
+        return stop, 0.0
+    last = high = stop - 1
+    if onsets[last] <= start:
+        return last, min(end, offsets[last]) - start
+    while first < high:
+        middle = (first + high) // 2
+        first, high = (first, middle) if offsets[middle] > start else (middle + 1, high)
+    outside = max(0.0, start - onsets[first])
+    return first, seconds_before[last] - seconds_before[first] - outside + (min(end, offsets[last]) - onsets[last])
 
 
 @_kernel
@@ -168,35 +235,46 @@ def _detection_tree(
 @_kernel
 def _book_hits(
     values: np.ndarray,
-    nodes: np.ndarray,
-    parents: np.ndarray,
-    starts: np.ndarray,
-    ends: np.ndarray,
-    accepted: np.ndarray,
-    onset: float,
-    offset: float,
+    tree: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    overlapped: np.ndarray,
+    onsets: np.ndarray,
+    offsets: np.ndarray,
+    own_first: int,
+    own_stop: int,
     gtc: float,
     hits: np.ndarray,
 ) -> None:
-    """Mark the scores at which one event becomes covered, or stops being covered."""
-    base = nodes.min()
-    gains = np.zeros(nodes.max() + 1 - base)
+    """Mark the scores at which one clip's events become covered, or stop being covered."""
+    nodes, parents, starts, ends = tree
+    # A node finds all events that lie inside it. The one at each of its ends gains some cover, until the parent forms.
+    events, frames = np.empty(4 * len(nodes), np.int64), np.empty(4 * len(nodes), np.int64)
+    gains, count = np.empty(4 * len(nodes)), 0
     for index in range(len(nodes)):
-        overlap = min(ends[index], offset) - max(starts[index], onset)
-        if overlap > 0 and accepted[nodes[index]]:
-            gains[nodes[index] - base] += overlap
-            if parents[index] >= 0:
-                gains[parents[index] - base] -= overlap
-    frames = np.flatnonzero(gains) + base
-    covered, was_found = 0.0, False
-    for frame in frames[np.argsort(-values[frames])]:
-        covered += gains[frame - base]
-        is_found = _reaches(covered, gtc * (offset - onset))
-        hits[frame] += int(is_found) - int(was_found)
-        was_found = is_found
+        first, stop = overlapped[index, 0], overlapped[index, 1]
+        inside = stop - first
+        for event in range(first, stop, max(inside - 1, 1)):  # the first and the last
+            if onsets[event] < starts[index] or offsets[event] > ends[index]:
+                inside -= 1
+                seconds = min(ends[index], offsets[event]) - max(starts[index], onsets[event])
+                for frame, gain in ((nodes[index], seconds), (parents[index], -seconds)):
+                    events[count], frames[count], gains[count] = event, frame, gain
+                    count += frame >= 0
+        hits[nodes[index]] += inside
+        if parents[index] >= 0:
+            hits[parents[index]] -= inside
+    falling = np.empty(count)
+    for entry in range(count):
+        falling[entry] = -values[frames[entry]]
+    covered, was_found = np.zeros(own_stop - own_first), np.zeros(own_stop - own_first, np.int32)
+    for entry in np.argsort(falling, kind="mergesort"):
+        event, own = events[entry], events[entry] - own_first
+        covered[own] += gains[entry]
+        is_found = _is_at_least(covered[own], max(gtc * (offsets[event] - onsets[event]), 1e-6))
+        hits[frames[entry]] += is_found - was_found[own]
+        was_found[own] = is_found
 
 
 @_kernel
-def _reaches(seconds: float, required: float) -> bool:
+def _is_at_least(seconds: float, required: float) -> bool:
     """Compared in whole microseconds, as sed_scores_eval does."""
     return np.rint(seconds * 1e6) >= np.rint(required * 1e6)

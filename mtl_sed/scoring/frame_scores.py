@@ -46,8 +46,8 @@ class FrameScores:
         continues = np.zeros((len(self.classes), active.shape[1] + 1), bool)  # is a frame in its predecessor's run?
         continues[:, 1:-1] = active[:, 1:] & active[:, :-1]
         continues[:, self.bounds] = False
-        classes, firsts = np.nonzero(active & ~continues[:, :-1])
-        return classes, firsts, np.nonzero(active & ~continues[:, 1:])[1]
+        firsts, lasts = (np.flatnonzero(active & ~edge) for edge in (continues[:, :-1], continues[:, 1:]))
+        return firsts // active.shape[1], firsts % active.shape[1], lasts % active.shape[1]
 
     def detect(self, threshold: float | np.ndarray) -> dict[str, list[Event]]:
         classes, firsts, lasts = self.runs(threshold)

@@ -20,6 +20,16 @@ class Scenario(NamedTuple):
 SCENARIOS = {"psds1": Scenario(0.7, 0.7, 0.3, 0.0), "psds2": Scenario(0.1, 0.1, 0.3, 0.5)}
 
 
+def error_costs(total_seconds: float | np.ndarray, class_seconds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """What one false positive adds to the effective rate, and one cross-trigger on each class, before its weight.
+
+    `class_seconds` is the length of each class's events, (classes, ...). A class with none is left out of the mean.
+    """
+    present = class_seconds > 0
+    other_classes = np.maximum(present.sum(0) - 1, 1)
+    return np.divide(3600, total_seconds), 3600 / np.where(present, class_seconds, np.inf) / other_classes
+
+
 class Curve(NamedTuple):
     """A staircase that starts at 0 false positives: each height holds until the next step."""
 
@@ -48,6 +58,16 @@ def best_operating_points(false_positives: np.ndarray, true_positives: np.ndarra
 def overall_curve(class_curves: Iterable[Curve]) -> Curve:
     """The PSD-ROC: the classes' mean less their deviation."""
     curves = list(class_curves)
-    steps = np.unique(np.concatenate([curve.false_positives for curve in curves]))
-    heights = np.stack([curve.at(steps) for curve in curves])
-    return Curve(steps, np.maximum(heights.mean(0) - INSTABILITY_WEIGHT * heights.std(0), 0))
+    rates = np.concatenate([curve.false_positives for curve in curves])
+    order = rates.argsort(kind="stable")
+    settled = np.diff(rates[order], append=np.inf) != 0
+    # The variance is a difference of two running sums, which floats would spoil. Python's integers keep them exact.
+    scale = 2**60
+    heights = [(curve.true_positives * float(scale)).astype(np.int64).astype(object) for curve in curves]
+    sums, square_sums = (
+        np.concatenate([np.diff(height**power, prepend=0) for height in heights])[order].cumsum()[settled]
+        for power in (1, 2)
+    )
+    deviations = np.sqrt((len(curves) * square_sums - sums**2).astype(float))
+    effective = (sums.astype(float) - INSTABILITY_WEIGHT * deviations) / scale / len(curves)
+    return Curve(rates[order][settled], effective.clip(0))

@@ -7,12 +7,15 @@ from collections.abc import Sequence
 
 import numba
 import numpy as np
+from scipy.sparse import csr_array
 
 from mtl_sed.scoring.counts import Counts
-from mtl_sed.scoring.exact import ExactScorer, for_each_class
+from mtl_sed.scoring.exact import FALSE_POSITIVES, HITS, ExactScorer, for_each_class
 from mtl_sed.scoring.frame_scores import FrameScores
-from mtl_sed.scoring.psds import INSTABILITY_WEIGHT, MAX_FALSE_POSITIVES, SCENARIOS
+from mtl_sed.scoring.psds import INSTABILITY_WEIGHT, MAX_FALSE_POSITIVES, SCENARIOS, error_costs
 from mtl_sed.scoring.reference import Reference
+
+POINTS_AT_ONCE = 2_000_000  # events times draws: with many events, the draws are scored a few at a time
 
 
 def resampled_counts(by_clip: Sequence[Counts], weights: np.ndarray) -> np.ndarray:
@@ -33,59 +36,65 @@ def error_rate_of(counts: np.ndarray) -> np.ndarray:
 
 def resampled_psds(scores: FrameScores, reference: Reference, weights: np.ndarray) -> dict[str, np.ndarray]:
     """Exact PSDS in each scenario, (draws,). `weights` is (clips, draws), in the order of the scores' clips."""
-    classes, scorer, clip_of_frame = reference.classes, ExactScorer(scores, reference), scores.clip_of_frame()
-    events, seconds = np.zeros((2, len(classes), len(scores.clips)))
-    for clip, name in enumerate(scores.clips):
-        for label, onset, offset in reference.events[name]:
-            events[classes.index(label), clip] += 1
-            seconds[classes.index(label), clip] += offset - onset
-    events, seconds = events @ weights, seconds @ weights
-    present = events > 0  # a class that a draw lacks is left out of its means
-    false_cost = 3600 / (np.array([reference.durations[clip] for clip in scores.clips]) @ weights)
-    cross_costs = 3600 / np.where(present, seconds, np.inf) / np.maximum(present.sum(0) - 1, 1)
-    whole_weights = np.ascontiguousarray(weights, np.int32)
+    scorer, clip_of_frame = ExactScorer(scores, reference), scores.clip_of_frame().astype(np.int32)
+    rows, truth = dict(zip(scores.classes, scores.values, strict=True)), scorer.truth
+    events, seconds = (
+        csr_array((amounts, (truth.labels, truth.clips)), (truth.class_count, len(scores.clips))) @ weights
+        for amounts in (np.ones(len(truth)), truth.lengths)
+    )
+    durations = np.array([reference.durations[clip] for clip in scores.clips])
+    false_cost, cross_costs = error_costs(durations @ weights, seconds)
 
-    def cheapest_points(label: str) -> list[np.ndarray]:
-        values, most_hits = scores.values[scores.classes.index(label)], int(events[classes.index(label)].max())
-        by_scenario = []
-        for changes, scenario in zip(scorer.changes(label, values), SCENARIOS.values(), strict=True):
-            frames = np.flatnonzero(changes.any(1))
-            frames = frames[(-values[frames]).argsort(kind="stable")]
-            settled = np.diff(values[frames], append=-np.inf) != 0
-            costs = np.vstack([false_cost, scenario.cross_trigger_weight * cross_costs])
-            by_scenario.append(
-                _cheapest(changes[frames], clip_of_frame[frames], settled, whole_weights, costs, most_hits)
-            )
-        return by_scenario
+    def entries(label: str) -> list[tuple[np.ndarray, ...]]:
+        return [
+            (clip_of_frame[frames], columns, amounts, np.diff(rows[label][frames], append=-np.inf) != 0)
+            for frames, columns, amounts in scorer.changes(label, rows[label])
+        ]
 
-    points = list(for_each_class(cheapest_points, classes).values())
+    by_class = for_each_class(entries, scorer.classes)
+
+    def areas(index: int, cross_trigger_weight: float, draws: slice) -> np.ndarray:
+        times = np.ascontiguousarray(weights[:, draws], np.int32)
+        costs = np.vstack([false_cost[draws], cross_trigger_weight * cross_costs[:, draws]])
+        most_hits = dict(zip(scorer.classes, events[:, draws].max(1).astype(int), strict=True))
+        points = for_each_class(lambda c: _cheapest(*by_class[c][index], times, costs, most_hits[c]), scorer.classes)
+        return _areas(list(points.values()), events[:, draws])
+
+    size = max(1, int(POINTS_AT_ONCE / events.max(1).sum().clip(1)))
+    batches = [slice(first, first + size) for first in range(0, weights.shape[1], size)]
     return {
-        f"{name}_exact": _areas([by_scenario[index] for by_scenario in points], events)
-        for index, name in enumerate(SCENARIOS)
+        f"{name}_exact": np.concatenate([areas(index, scenario.cross_trigger_weight, draws) for draws in batches])
+        for index, (name, scenario) in enumerate(SCENARIOS.items())
     }
 
 
 @numba.njit(cache=True, nogil=True)
 def _cheapest(
-    changes: np.ndarray, clips: np.ndarray, settled: np.ndarray, weights: np.ndarray, costs: np.ndarray, most_hits: int
+    clips: np.ndarray,
+    columns: np.ndarray,
+    amounts: np.ndarray,
+    settled: np.ndarray,
+    weights: np.ndarray,
+    costs: np.ndarray,
+    most_hits: int,
 ) -> np.ndarray:
-    """The lowest effective false-positive rate at which each number of events is found, (hits + 1, draws)."""
+    """The lowest effective false-positive rate at which each number of events is found, (hits + 1, draws).
+
+    The first four arrays are one class's changes. An entry is `settled` if it is the last one at its score.
+    """
     draws = weights.shape[1]
     cheapest, hits, rates = np.full((most_hits + 1, draws), np.inf), np.zeros(draws, np.int32), np.zeros(draws)
     has_improved = False
-    for row in range(len(changes)):
-        times = weights[clips[row]]
-        for column in range(changes.shape[1]):
-            change = changes[row, column]
-            if change:
-                has_improved |= (change > 0) == (column == 0)
-                if column == 0:
-                    for draw in range(draws):
-                        hits[draw] += change * times[draw]
-                else:
-                    for draw in range(draws):
-                        rates[draw] += change * times[draw] * costs[column - 1, draw]
-        if settled[row] and has_improved:  # any other point is no better than the one before it
+    for entry in range(len(clips)):
+        times, column, amount = weights[clips[entry]], columns[entry], amounts[entry]
+        has_improved |= (amount > 0) == (column == HITS)
+        if column == HITS:
+            for draw in range(draws):
+                hits[draw] += amount * times[draw]
+        else:
+            for draw in range(draws):
+                rates[draw] += amount * times[draw] * costs[column - FALSE_POSITIVES, draw]
+        if settled[entry] and has_improved:  # any other point is no better than the one before it
             has_improved = False
             for draw in range(draws):
                 if rates[draw] <= MAX_FALSE_POSITIVES and rates[draw] < cheapest[hits[draw], draw]:

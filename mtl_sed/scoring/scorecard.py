@@ -4,15 +4,18 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
+import numpy as np
 from tqdm import tqdm
 
-from mtl_sed.scoring import official
-from mtl_sed.scoring.counts import FRAME_SECONDS, Counts, average_precision, count_segments
+from mtl_sed.scoring.collars import count_matches
+from mtl_sed.scoring.counts import FRAME_SECONDS, SEGMENT_SECONDS, Counts, average_precision, count_segments
 from mtl_sed.scoring.exact import class_curves
 from mtl_sed.scoring.frame_scores import Detections, FrameScores
+from mtl_sed.scoring.intersection import count_intersections, psds_of
 from mtl_sed.scoring.predictions import Predictions
-from mtl_sed.scoring.psds import SCENARIOS, THRESHOLDS, Curve, overall_curve
+from mtl_sed.scoring.psds import THRESHOLDS, Curve, overall_curve
 from mtl_sed.scoring.reference import Reference
+from mtl_sed.scoring.spans import Spans
 
 
 @dataclass
@@ -34,36 +37,41 @@ class Scorecard:
             self.overall[f"{name}_exact"] = overall_curve(curves.values()).area
             self.per_class[f"{name}_exact"] = {label: curve.area for label, curve in curves.items()}
 
-    def add_psds(self, operating_points: Sequence[Detections]) -> None:
-        for name, scenario in SCENARIOS.items():
-            shown: Iterable[Detections] = tqdm(operating_points, f"Scoring {name}", leave=False, delay=1, disable=None)
-            self.overall[name] = official.psds(shown, self.reference, scenario)
+    def add_psds(self, operating_points: Iterable[Detections]) -> None:
+        clips, classes = list(self.reference.events), self.reference.classes
+        self._add_psds((Spans.of(detections, clips, classes) for detections in operating_points), clips)
+
+    def _add_psds(self, operating_points: Iterable[Spans], clips: Sequence[str]) -> None:
+        truth = Spans.of(self.reference.events, clips, self.reference.classes)
+        durations = np.array([self.reference.durations[clip] for clip in clips])
+        shown = tqdm(operating_points, "Scoring thresholds", leave=False, delay=1, disable=None)
+        self.overall |= psds_of(shown, truth, durations)
 
     def add_f1_scores(self, detections: Detections) -> None:
-        collar, collar_micro = official.collar_metrics(detections, self.reference)
-        segment, segment_micro, segment_er = official.segment_metrics(detections, self.reference)
-        intersection = official.intersection_f1(detections, self.reference)
-        self.per_class |= {"collar_f1": collar, "segment_f1": segment, "intersection_f1": intersection}
+        collars = count_matches(detections, self.reference)
+        self.counts["segment"] = segments = count_segments(detections, self.reference, SEGMENT_SECONDS, tolerance=0)
+        intersections = count_intersections(detections, self.reference)
+        self.per_class |= {
+            "collar_f1": collars.class_f1,
+            "segment_f1": segments.class_f1,
+            "intersection_f1": intersections.class_f1,
+        }
         self.overall |= {
-            "collar_f1_macro": fmean(collar.values()),
-            "collar_f1_micro": collar_micro,
-            "segment_f1_macro": fmean(segment.values()),
-            "segment_f1_micro": segment_micro,
-            "segment_er": segment_er,
-            "intersection_f1": fmean(intersection.values()),
+            "collar_f1_macro": collars.macro_f1,
+            "collar_f1_micro": collars.f1,
+            "segment_f1_macro": segments.macro_f1,
+            "segment_f1_micro": segments.f1,
+            "segment_er": segments.error_rate,
+            "intersection_f1": intersections.macro_f1,
         }
 
     def add_thresholded(self, scores: FrameScores, threshold: float) -> None:
         """PSDS at the 50 standard thresholds, and the F1 scores at one."""
-        self.add_psds([scores.detect(level) for level in THRESHOLDS])
+        self._add_psds((Spans.above(level, scores, self.reference.classes) for level in THRESHOLDS), scores.clips)
         self.add_f1_scores(scores.detect(threshold))
 
     def add_frame_counts(self, detections: Detections) -> None:
-        frames = count_segments(detections, self.reference, FRAME_SECONDS)
-        self.counts |= {
-            "frame": frames,
-            "segment": count_segments(detections, self.reference, official.SEGMENT_SECONDS),
-        }
+        self.counts["frame"] = frames = count_segments(detections, self.reference, FRAME_SECONDS)
         self.overall |= {"frame_f1": frames.f1, "frame_er": frames.error_rate}
         self.per_class |= {"frame_f1": frames.class_f1, "frame_er": frames.class_error_rates}
 

@@ -81,10 +81,12 @@ def with_tuned_thresholds(post: PostProcessing, predictions: Predictions, refere
         return post
     scores = post(predictions)
     present, centres = np.zeros(scores.values.shape, bool), (scores.onsets + scores.offsets) / 2
+    rows = dict(zip(scores.classes, present, strict=True))
     for index, clip in enumerate(scores.clips):
         frames = scores.frames_of(index)
         for label, onset, offset in reference.events[clip]:
-            present[scores.classes.index(label), frames] |= (onset <= centres[frames]) & (centres[frames] < offset)
+            first, stop = centres[frames].searchsorted((onset, offset))
+            rows[label][frames][first:stop] = True
     candidates = sorted(THRESHOLDS_TRIED, key=lambda threshold: abs(threshold - post.threshold))  # for ties
     tuned = {}
     for label, values, truth in zip(scores.classes, scores.values, present, strict=True):

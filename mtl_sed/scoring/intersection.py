@@ -1,0 +1,97 @@
+"""Detections judged by how much of them lies on events (Bilen et al., 2020), with psds_eval's values."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from mtl_sed.scoring.counts import Counts
+from mtl_sed.scoring.frame_scores import Detections
+from mtl_sed.scoring.psds import SCENARIOS, best_operating_points, error_costs, overall_curve
+from mtl_sed.scoring.reference import Reference
+from mtl_sed.scoring.spans import Spans, keys
+
+F1_CRITERION = 0.5  # both the DTC and the GTC
+PAIRS_AT_ONCE = 200_000
+
+
+def count_intersections(detections: Detections, reference: Reference) -> Counts:
+    """The events that are found and missed, and the false detections, of the reference's classes."""
+    clips, classes = list(reference.events), reference.classes
+    truth = Spans.of(reference.events, clips, classes)
+    hits, false = _judge(Spans.of(detections, clips, classes), truth, F1_CRITERION, F1_CRITERION)
+    outcomes = (hits, false.by_class(), truth.by_class() - hits)
+    hit, false_alarms, misses = (Counter(dict(zip(classes, o.tolist(), strict=True))) for o in outcomes)
+    return Counts(hit, false_alarms, misses)
+
+
+def psds_of(operating_points: Iterable[Spans], truth: Spans, durations: np.ndarray) -> dict[str, float]:
+    """PSDS in each scenario. `durations` is (clips,). Only one operating point is held at a time."""
+    false_cost, cross_costs = error_costs(durations.sum(), truth.by_class(truth.lengths))
+    reaches = {scenario.cttc: truth.reaches(scenario.cttc) for scenario in SCENARIOS.values()}
+    events = truth.by_class()
+    points: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {name: [] for name in SCENARIOS}
+    for found in operating_points:
+        for name, (dtc, gtc, cttc, cross_trigger_weight) in SCENARIOS.items():
+            hits, false = _judge(found, truth, dtc, gtc)
+            # In psds_eval, a detection that starts after its clip has ended can only be a cross-trigger.
+            rates = false_cost * false[false.onsets < durations[false.clips]].by_class()
+            for detected, crossed in _cross_triggers(false, truth, reaches[cttc], cttc) if cross_trigger_weight else ():
+                rates += cross_trigger_weight * np.bincount(detected, cross_costs[crossed], len(rates))
+            points[name].append((rates, hits / events))
+    return {
+        name: overall_curve(best_operating_points(*of_class) for of_class in np.transpose(rows)).area
+        for name, rows in points.items()
+    }
+
+
+def _judge(found: Spans, truth: Spans, dtc: float, gtc: float) -> tuple[np.ndarray, Spans]:
+    """How many events of each class are found, and the detections that are false."""
+    accepted = _is_covered(found, truth, dtc)
+    return truth[_is_covered(truth, found[accepted], gtc)].by_class(), found[~accepted]
+
+
+def _cross_triggers(
+    false: Spans, truth: Spans, reaches: np.ndarray, cttc: float
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The class that was detected and the class that was there, of each cross-trigger, in batches."""
+    ends = keys(false.clips, false.offsets)
+    by_end = ends.argsort(kind="stable")
+    firsts, stops = (ends[by_end].searchsorted(keys(truth.clips, t), "right") for t in (truth.onsets, reaches))
+    counts = stops - firsts  # of the detections that end within each event's reach
+    cuts = np.flatnonzero(np.diff(counts.cumsum() // PAIRS_AT_ONCE)) + 1
+    for low, high in pairwise([0, *cuts, len(truth)]):
+        events = np.repeat(np.arange(low, high), counts[low:high])
+        near = false[by_end[firsts[events] + np.arange(len(events)) - events.searchsorted(events)]]
+        moved = Spans(truth.class_count, truth.tracks[events], near.onsets, near.offsets)  # onto the event's track
+        crossing = (near.tracks != moved.tracks) & _is_covered(moved, truth, cttc)
+        yield near.labels[crossing], moved.labels[crossing]
+
+
+def _is_covered(spans: Spans, cover: Spans, share: float) -> np.ndarray:
+    """Whether at least that share of each span lies on the `cover` of its track."""
+    firsts, stops = cover.overlapping(spans)
+    touched = np.flatnonzero(firsts < stops)
+    firsts, stops, onsets, offsets = firsts[touched], stops[touched], spans.onsets[touched], spans.offsets[touched]
+    outside = (onsets - cover.onsets[firsts]).clip(0) + (cover.offsets[stops - 1] - offsets).clip(0)
+    surplus = cover.seconds_before[stops] - cover.seconds_before[firsts] - outside - share * (offsets - onsets)
+    is_covered = np.zeros(len(spans), bool)
+    is_covered[touched] = surplus >= 0
+    # Right on the criterion, rounding decides. There the share is added up in the same steps as in psds_eval.
+    rounding = 1e-14 * (stops - firsts) * (cover.seconds_before[stops] + offsets)
+    for index in np.flatnonzero(np.abs(surplus) <= rounding):
+        onset, offset, parts = onsets[index], offsets[index], slice(firsts[index], stops[index])
+        overlaps = np.minimum(cover.offsets[parts], offset) - np.maximum(cover.onsets[parts], onset)
+        is_covered[touched[index]] = _kahan_sum((overlaps / (offset - onset)).tolist()) >= share
+    return is_covered
+
+
+def _kahan_sum(terms: Iterable[float]) -> float:
+    """The sum that pandas gives for a group. Neither `sum` nor `math.fsum` always has the same last bit."""
+    total = error = 0.0
+    for term in terms:
+        corrected = term - error
+        error = (total + corrected) - total - corrected
+        total += corrected
+    return total
