@@ -1,7 +1,8 @@
 """A trained model: the network without its ACC branch, and all else that inference needs."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -11,24 +12,27 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from mtl_sed.audio import read_mono
 from mtl_sed.batch import Batch, probabilities
 from mtl_sed.detection.arrays import array_stream
 from mtl_sed.detection.pipeline import Pipeline
 from mtl_sed.detection.result import Detection
 from mtl_sed.detection.search import find_audio
 from mtl_sed.devices import choose_device, exact_float32
+from mtl_sed.digests import digest_of
 from mtl_sed.errors import UserError, require_format
 from mtl_sed.features import MelMagnitudes
 from mtl_sed.files import read_json, replacing, write_json
+from mtl_sed.labels import Clip
 from mtl_sed.nn.blocks import Cnn14Block
 from mtl_sed.nn.network import Network, NetworkSettings
 from mtl_sed.nn.precision import has_bfloat16
 from mtl_sed.scoring.postprocessing import PostProcessing
 from mtl_sed.scoring.predictions import ClipOutput, Predictions
 from mtl_sed.settings import Settings
-from mtl_sed.streams import file_stream
+from mtl_sed.streams import Stream, file_stream
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 DESCRIPTION_FILE = "detector.json"
 WEIGHTS_FILE = "weights.safetensors"
 
@@ -38,6 +42,16 @@ class _Description(Settings):
     network: NetworkSettings
     classes: dict[str, tuple[str, ...]]
     post_processing: PostProcessing
+    weights_digest: str | None = None  # the start of the file's SHA-256, which formats before 4 lack
+
+
+def model_folder(path: Path) -> Path:
+    """From a run folder or its `model/`."""
+    for folder in (path, path / "model"):
+        if (folder / DESCRIPTION_FILE).is_file():
+            return folder
+    hint = "; its training command resumes it" if (path / "run.json").exists() else ""
+    raise UserError(f"{path} holds no trained model: there is no model/{DESCRIPTION_FILE}{hint}")
 
 
 @torch.no_grad()
@@ -135,6 +149,27 @@ class Detector:
         outputs = [output for batch in batches for output in score_clips(self.network, batch.mels, batch.audible)]
         return Predictions.of(outputs, durations, self.network.classes, self.network.settings.frame_seconds)
 
+    def predict_files(self, files: Sequence[Clip]) -> tuple[Predictions, dict[str, float]]:
+        """The scores that detection would filter and threshold, already silenced, and the files' durations."""
+        rate = self.network.settings.features.sample_rate
+        sources = [
+            partial(file_stream, file.audio) if file.end is None else partial(_section_stream, file, rate)
+            for file in files
+        ]
+        raw = replace(self, post_processing=self.post_processing.unfiltered()).at_threshold(1)
+        outputs, durations = [], {}
+        outcomes = replace(raw._pipeline(float32=False), limits_scores=False).run(sources, True, False, True)
+        for file, found in zip(files, outcomes, strict=True):
+            if isinstance(found, UserError):
+                raise found
+            named = {"tags": found.tag_scores, "scene": found.scene_scores}
+            by_task = {task: np.array(list(scores.values())) for task, scores in named.items() if scores}
+            if found.frame_scores is not None:
+                by_task = {"events": found.frame_scores.max(0)} | by_task  # which silences nothing further
+            outputs.append(ClipOutput(found.frame_scores, by_task))
+            durations[file.name] = found.seconds
+        return Predictions.of(outputs, durations, self.network.classes, self.network.settings.frame_seconds), durations
+
     def save(self, folder: Path) -> None:
         weights = {name: tensor.cpu().contiguous() for name, tensor in self.network.state_dict().items()}
         with replacing(folder / WEIGHTS_FILE) as draft:
@@ -144,6 +179,7 @@ class Detector:
             network=self.network.settings,
             classes=self.network.classes,
             post_processing=self.post_processing,
+            weights_digest=digest_of(folder / WEIGHTS_FILE),
         )
         write_json(folder / DESCRIPTION_FILE, description.model_dump(mode="json"))
 
@@ -151,22 +187,35 @@ class Detector:
     def load(cls, path: str | Path, device: str | torch.device = "cpu") -> "Detector":
         """From a run folder or its `model/`. Both files are plain data: nothing in them is run."""
         device = choose_device(str(device), "device='cpu'")
-        folders = [folder for folder in (Path(path), Path(path, "model")) if (folder / DESCRIPTION_FILE).is_file()]
-        if not folders:
-            hint = "; its training command resumes it" if Path(path, "run.json").exists() else ""
-            raise UserError(f"{path} holds no trained model: there is no model/{DESCRIPTION_FILE}{hint}")
-        description_path, weights_path = folders[0] / DESCRIPTION_FILE, folders[0] / WEIGHTS_FILE
+        folder = model_folder(Path(path))
+        description_path, weights_path = folder / DESCRIPTION_FILE, folder / WEIGHTS_FILE
         stored = read_json(description_path)
-        if stored.get("format_version") in (1, 2):  # the fields that they lack have their behaviour as defaults
-            stored["format_version"] = 3
-        require_format(stored.get("format_version"), FORMAT_VERSION, description_path)
+        version = stored.get("format_version") if isinstance(stored, dict) else None
+        if version not in (1, 2, 3):  # the fields that they lack have their behaviour as defaults
+            require_format(version, FORMAT_VERSION, description_path)
         description = _Description.parse(stored, description_path)
         network = Network(description.network, description.classes)
-        try:
-            network.load_state_dict(safetensors.torch.load_file(weights_path))
-        except (safetensors.SafetensorError, RuntimeError) as error:
-            raise UserError(f"{weights_path} is damaged, or belongs to another model: {error}") from None
+        _load_weights(network, weights_path, description.weights_digest)
         for block in network.modules():
             if isinstance(block, Cnn14Block):  # otherwise each pass copies weights of up to 150 MB into this order
                 block.to(memory_format=torch.channels_last)
         return cls(network.to(device), description.post_processing)
+
+
+def _section_stream(section: Clip, rate: int) -> AbstractContextManager[Stream]:
+    assert section.end is not None
+    return array_stream(read_mono(section.audio, rate, section.start, section.end - section.start), rate)
+
+
+def _load_weights(network: Network, path: Path, digest: str | None) -> None:
+    damaged = f"{path} is damaged, or belongs to another model"
+    if digest and digest_of(path) != digest:
+        raise UserError(f"{damaged}: it does not match its checksum. Copy it again")
+    try:
+        network.load_state_dict(weights := safetensors.torch.load_file(path))
+    except (safetensors.SafetensorError, RuntimeError) as error:
+        raise UserError(f"{damaged}: {error}") from None
+    # Without a checksum, lost bytes still show: training leaves no matrix and no variance at zero throughout.
+    for name, values in () if digest else weights.items():
+        if (values.ndim > 1 or name.endswith(("running_var", "deviation"))) and not values.any():
+            raise UserError(f"{damaged}: {name} holds only zeros. Copy it again")

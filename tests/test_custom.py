@@ -121,8 +121,8 @@ def test_copies_and_parts_of_a_recording_stay_on_its_side(folder, tmp_path):
     found = sides(folder.read(f"dataset.unlabelled={spare.root}", split=[("r0", "test"), ("r2", "val")], **tables))
     assert (found["test"], found["validation"]) == ({"r0.wav", "copy.wav"}, {"r1.wav", "r2.wav"})
     assert found["training"] == {*NAMES[3:], *(f"spare_{name}" for name in NAMES[3:]), "new.wav"}
-    with pytest.raises(UserError, match=r"copy\.wav in train and r0\.wav in test, but they are copies"):
-        folder.read(split=[("r0", "test"), ("copy", "train")], **tables)
+    found = sides(folder.read(split=[("r0", "test"), ("copy", "train")], **tables))
+    assert found["test"] == {"r0.wav"} and "copy.wav" not in found["training"] | found["validation"]
 
 
 def test_audio_that_no_table_names_is_unknown_unless_declared(folder):

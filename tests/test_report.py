@@ -44,11 +44,12 @@ def save_scores(run, names, found):
 @pytest.fixture
 def add_run(tmp_path):
     def add(hits, misses, *, alpha=0.01, seed=1, fold=1, labels="mixed", clips="a", chosen=0, name=None, **settings):
+        digests = {key: settings.pop(key) for key in ("sha256", "test_audio_sha256") if key in settings}
         run = RunFolder(tmp_path / "sweep" / (name or f"{alpha}_{seed}_{fold}"))
         config = {"experiment": "tut_mtl", "alpha": alpha, "seed": seed, "dataset": {"name": "tut", "fold": fold}}
         config |= {"tasks": ["events", "scene"], "weighting": {"name": "additive"}, "selection": {"metric": "frame_f1"}}
-        with run.claimed(config | settings):
-            run.record_data({"test_labels_sha256": labels, "labels_sha256": labels})
+        run.write_config(config | settings)
+        run.write_record({"test_labels_sha256": labels, "labels_sha256": labels} | digests)
         counts = Counts(Counter(car=hits), Counter(), Counter(car=misses), misses)
         write_json(run.path / "details.json", {"counts": {"frame": vars(counts), "segment": vars(counts)}})
         write_json(run.validation.folder / "metrics.json", {"frame_f1": chosen})
@@ -85,7 +86,9 @@ def test_runs_that_differ_are_never_averaged(add_run, report):
     add_run(1, 1, optimizer={"lr": 0.1})
     add_run(1, 1, seed=2, optimizer={"lr": 0.2})
     add_run(1, 1, seed=3, optimizer={"lr": 0.2}, labels="other clips")
-    assert [row["system"] for row in report()] == ["tut_mtl optimizer.lr=0.1"] + 2 * ["tut_mtl optimizer.lr=0.2"]
+    assert [row["system"] for row in report()] == [
+        f"tut_mtl optimizer.lr={rest}" for rest in ("0.1", "0.2 data=mixed", "0.2 data=other ")
+    ]
     add_run(1, 1, optimizer={"lr": 0.1}, name="copy")
     with pytest.raises(SystemExit, match="same settings and seed"):
         report()

@@ -8,12 +8,10 @@ dataset:
   unlabelled: null # a folder of audio
   split: null # a table of filename, split; null makes one
   recordings: null # a table of filename, recording, for files that were cut from the same audio
+  copies: sound # how copies of a recording are found; bytes finds only identical files
   unlisted: unknown # or empty: audio that no table names holds none of the classes
   tags_hold_throughout: false # whether a long file's tags hold for each of its clips
   section_seconds: null # count each stretch of this length as a recording, where there are too few to split
   test_share: 0.15
   validation_share: 0.15
   clip_seconds: ${oc.select:model.features.clip_seconds,${oc.select:clip_seconds}}
-
-post_processing:
-  silence_absent: false # it needs clip scores, which only tags train, and only among several classes

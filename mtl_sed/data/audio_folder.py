@@ -1,11 +1,9 @@
 """A user's folder of audio, and which of its files a table means."""
 
-import hashlib
-import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tqdm import tqdm
@@ -17,7 +15,6 @@ from mtl_sed.folders import files_under
 from mtl_sed.labels import AUDIO_SUFFIXES, clip_name
 
 ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:")
-SAMPLED_BYTES = 4096
 
 
 def _parts(filename: str) -> list[str]:
@@ -80,26 +77,3 @@ def measure(paths: Sequence[Path]) -> dict[Path, float]:
     """Each file's seconds."""
     shown = tqdm(paths, "Opening audio", unit="file", leave=False, delay=1)
     return dict(zip(paths, measure_all(audio_seconds, shown), strict=True))
-
-
-def copies(paths: Iterable[Path]) -> list[list[Path]]:
-    """The sets of files with the same bytes. Only those that are alike in size and in the middle are read whole."""
-    groups = [list(paths)]
-    tests: list[Callable[[Path], Hashable]] = [os.path.getsize, _middle, _digest]
-    for test in tests:
-        alike = defaultdict(list)
-        for path in (path for group in groups for path in group):
-            alike[test(path)].append(path)
-        groups = [group for group in alike.values() if len(group) > 1]
-    return groups
-
-
-def _middle(path: Path) -> int:
-    with path.open("rb") as file:
-        file.seek(path.stat().st_size // 2)
-        return hash(file.read(SAMPLED_BYTES))
-
-
-def _digest(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()

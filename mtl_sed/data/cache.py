@@ -1,10 +1,11 @@
 """Mel magnitudes, computed once and memory-mapped by every job that needs them."""
 
 import hashlib
+import zipfile
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain, groupby
@@ -16,11 +17,12 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from mtl_sed.audio import audio_seconds, measure_all, read_spans, usable_seconds
+from mtl_sed.digests import digests_of
 from mtl_sed.features import FeatureSettings, MelMagnitudes, as_stored, decibels, frames_covering
-from mtl_sed.files import fingerprint, replacing
+from mtl_sed.files import replacing
 from mtl_sed.labels import Clip
 
-CACHE_VERSION = 1  # raise it when an entry's content changes
+CACHE_VERSION = 2  # raise it when an entry's content changes
 STORED = np.dtype(np.float16)
 CLIPS_A_READING = 64  # of one file
 READINGS_AHEAD = 3  # for each core
@@ -40,25 +42,28 @@ class CachedMels:
 
 
 def cached_mels(clips: Sequence[Clip], settings: FeatureSettings, cache_dir: Path, title: str) -> CachedMels:
-    entry = cache_dir / "mels" / _key(clips, settings)
-    mels_path, summary_path = entry.with_suffix(".f16"), entry.with_suffix(".npz")
-    shape = (len(clips), settings.bands, settings.clip_frames)
+    """An entry that is missing or damaged is built."""
+    mels_path = cache_dir / "mels" / f"{_key(clips, settings, cache_dir)}.f16"
+    summary_path = mels_path.with_suffix(".npz")
 
-    def is_whole() -> bool:
-        return (
-            summary_path.exists()
-            and mels_path.exists()
-            and mels_path.stat().st_size == STORED.itemsize * np.prod(shape)
-        )
+    def stored() -> CachedMels | None:
+        with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(summary_path) as summary:
+            if summary["digest"] == digests_of([mels_path], cache_dir)[mels_path]:
+                shape = (len(clips), settings.bands, settings.clip_frames)
+                return CachedMels(mels_path, shape, summary["seconds"], summary["moments"])
+        return None
 
-    if not is_whole():
-        entry.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(entry.with_suffix(".lock"))
-        with lock:
-            if not is_whole():  # another job may have built it while this one waited
-                _build(clips, settings, mels_path, summary_path, title)
-    with np.load(summary_path) as summary:
-        return CachedMels(mels_path, shape, summary["seconds"], summary["moments"])
+    if not (entry := stored()):
+        mels_path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(mels_path.with_suffix(".lock")):
+            if not stored():  # another job may have built it while this one waited
+                seconds, moments = _build(clips, settings, mels_path, title)
+                with replacing(summary_path) as draft:
+                    digest = digests_of([mels_path], cache_dir)[mels_path]
+                    np.savez(draft, seconds=seconds, moments=moments, digest=digest)
+            entry = stored()
+    assert entry is not None
+    return entry
 
 
 def band_statistics(entries: Sequence[CachedMels]) -> tuple[np.ndarray, np.ndarray]:
@@ -69,14 +74,16 @@ def band_statistics(entries: Sequence[CachedMels]) -> tuple[np.ndarray, np.ndarr
     return mean, np.sqrt(np.maximum(squares / count - mean**2, 1.0))
 
 
-def _key(clips: Sequence[Clip], settings: FeatureSettings) -> str:
-    digest = hashlib.sha256(f"{CACHE_VERSION} {settings.model_dump_json()}".encode())
-    for clip in clips:
-        digest.update(ascii((str(clip.audio), *fingerprint(clip.audio), clip.start, clip.end)).encode())
-    return digest.hexdigest()[:32]
+def _key(clips: Sequence[Clip], settings: FeatureSettings, cache_dir: Path) -> str:
+    audio = digests_of((clip.audio for clip in clips), cache_dir)
+    spans = "".join(f"{audio[clip.audio]} {clip.start} {clip.end}\n" for clip in clips)
+    return hashlib.sha256(f"{CACHE_VERSION} {settings.model_dump_json()} {spans}".encode()).hexdigest()[:32]
 
 
-def _build(clips: Sequence[Clip], settings: FeatureSettings, mels_path: Path, summary_path: Path, title: str) -> None:
+def _build(
+    clips: Sequence[Clip], settings: FeatureSettings, mels_path: Path, title: str
+) -> tuple[list[float], np.ndarray]:
+    """Write the mels, and return the clips' seconds and the moments."""
     file_seconds = cache(audio_seconds)
     seconds = measure_all(lambda clip: usable_seconds(clip, file_seconds(clip.audio), settings.clip_seconds), clips)
     transform = MelMagnitudes(settings)
@@ -106,8 +113,7 @@ def _build(clips: Sequence[Clip], settings: FeatureSettings, mels_path: Path, su
         for mels, clip_moments in tqdm(results, f"Decoding {title}", len(clips), unit="clip", leave=False, delay=1):
             file.write(mels.tobytes())
             moments += clip_moments
-    with replacing(summary_path) as draft:
-        np.savez(draft, seconds=seconds, moments=moments)
+    return seconds, moments
 
 
 @contextmanager

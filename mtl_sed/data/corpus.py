@@ -4,11 +4,13 @@ import hashlib
 import math
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Self
 
 from mtl_sed.audio import audio_seconds
+from mtl_sed.data.own_files import OwnFiles
 from mtl_sed.labels import Clip, Event, LabelKind, clip_name
 from mtl_sed.settings import Settings
 
@@ -25,6 +27,7 @@ class Source:
     clips: tuple[Clip, ...]  # those in use
     missing: int  # clips with no audio
     withheld: int = 0  # clips left out because their recording is validated or tested on
+    files: tuple[Clip, ...] = ()  # what the clips were cut from, where a model is scored on whole files
 
     @classmethod
     def of(cls, name: str, kind: LabelKind, listed: Sequence[Clip]) -> "Source":
@@ -33,7 +36,8 @@ class Source:
 
     def without(self, recordings: set[str]) -> "Source":
         kept = tuple(clip for clip in self.clips if clip.recording not in recordings)
-        return replace(self, clips=kept, withheld=self.withheld + len(self.clips) - len(kept))
+        files = tuple(file for file in self.files if file.recording not in recordings)
+        return replace(self, clips=kept, files=files, withheld=self.withheld + len(self.clips) - len(kept))
 
     def held_out(self, share: float) -> "Source":
         """A share of each scene's recordings, chosen by their names alone: not by the seed, row order or lost audio."""
@@ -73,7 +77,7 @@ def lot(recording: str) -> bytes:
 
 
 def cut_file(file: Clip, seconds: float, clip_seconds: float) -> list[Clip]:
-    """No audio is dropped, and an event that crosses a cut is split there."""
+    """No audio is dropped, and an event that crosses a cut is split there. `file` may be a section of one."""
     count = max(1, math.ceil((seconds - SHORTEST_CLIP) / clip_seconds))
     nearby = defaultdict(list)
     for event in file.events or ():
@@ -89,7 +93,8 @@ def cut_file(file: Clip, seconds: float, clip_seconds: float) -> list[Clip]:
         )
         events = tuple(Event(*span) for span in spans if span[2] > span[1])
         name = f"{clip_name(file.name)}-{index:03}"
-        pieces.append(replace(file, name=name, start=start, end=end, events=None if file.events is None else events))
+        piece = replace(file, name=name, start=file.start + start, end=file.start + end)
+        pieces.append(piece if file.events is None else replace(piece, events=events))
     return pieces
 
 
@@ -113,6 +118,7 @@ class Corpus:
     scene_classes: tuple[str, ...] = ()
     reserved: frozenset[str] = frozenset()  # recordings of test sets that this run does not score
     long_files: bool = False  # whether the files are yet to be cut into clips
+    own_files: OwnFiles | None = None  # of a user's dataset, whose names say nothing about its audio
 
     def in_clips(self, clip_seconds: float) -> "Corpus":
         if not self.long_files:
@@ -149,3 +155,7 @@ class CorpusReader(Settings):
     @abstractmethod
     def read(self, cache_dir: Path) -> Corpus:
         """List the files with their labels. A published corpus opens no audio, and none need be there."""
+
+    def resuming(self, stored: Mapping[str, Any]) -> Self:
+        """The reader that gives a run with these `stored` dataset settings the split that it had."""
+        return self

@@ -2,22 +2,24 @@
 
 import logging
 import re
-from collections.abc import Iterable, Mapping, Set
+from collections import Counter
+from collections.abc import Mapping, Set
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, PositiveFloat, model_validator
-from scipy.cluster.hierarchy import DisjointSet
 
 from mtl_sed.annotations import Vocabulary
 from mtl_sed.audio import LONGEST_CLIP
-from mtl_sed.data.audio_folder import AudioFolder, copies, measure
+from mtl_sed.data.audio_folder import AudioFolder, measure
 from mtl_sed.data.corpus import Corpus, CorpusReader, Source, cut_file, recordings_of
+from mtl_sed.data.heard import Heard
+from mtl_sed.data.own_files import OwnFiles
 from mtl_sed.data.own_labels import OwnLabels, read_values
 from mtl_sed.data.split import draw
 from mtl_sed.errors import UserError, some
-from mtl_sed.labels import LABEL_KINDS, Clip, LabelKind
+from mtl_sed.labels import LABEL_KINDS, Clip, LabelKind, clip_name
 from mtl_sed.settings import AbsolutePath
 from mtl_sed.tables import write_table
 
@@ -32,6 +34,11 @@ MOST_HELD_OUT = {"test": 1 / 3, "validation": 1 / 2}  # of what is left, so that
 Share = Annotated[float, Field(gt=0, lt=1)]
 
 
+class _Sides(NamedTuple):
+    of_recordings: dict[str, str]  # any other recording is for training
+    displaced: set[Path]  # files that a split lists on a lower side than a copy of them, and that are not used
+
+
 class Custom(CorpusReader):
     name: Literal["custom"]
     root: AbsolutePath
@@ -41,12 +48,14 @@ class Custom(CorpusReader):
     unlabelled: AbsolutePath | None
     split: AbsolutePath | None
     recordings: AbsolutePath | None
-    unlisted: Literal["unknown", "empty"]
-    tags_hold_throughout: bool
-    section_seconds: PositiveFloat | None
-    test_share: Share
-    validation_share: Share
+    copies: Literal["sound", "bytes"] = "sound"
+    unlisted: Literal["unknown", "empty"] = "unknown"
+    tags_hold_throughout: bool = False
+    section_seconds: PositiveFloat | None = None
+    test_share: Share = 0.15
+    validation_share: Share = 0.15
     clip_seconds: PositiveFloat
+    split_seconds: PositiveFloat = 10  # the split weighs each file in pieces of this length, whatever the model
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -60,42 +69,50 @@ class Custom(CorpusReader):
 
     def read(self, cache_dir: Path) -> Corpus:
         audio = AudioFolder(self.root, "dataset.root")
-        clips = self._clips(audio)
-        sides = self._given_sides(audio, clips)
-        scorable, remaining = [*filter(self._is_scorable, clips)], 1.0
-        for side, share in (("test", self.test_share), ("validation", self.validation_share)):
-            if side not in sides.values():
-                pool = [clip for clip in scorable if sides.get(clip.recording, "training") == "training"]
-                most = max(share / remaining, MOST_HELD_OUT[side])
-                sides |= dict.fromkeys(draw(pool, share / remaining, most), side)
-                remaining -= share
+        files, own = self._files(audio, cache_dir)
+        sides = self._given_sides(audio, files)
+        scorable = [file for file in files if self._is_scorable(file) and file.audio not in sides.displaced]
+        self._draw_sides(sides.of_recordings, scorable, own.seconds)
+        corpus = self._corpus(files, own, sides)
         for side in ("test", "validation", "training"):
-            usable = clips if side == "training" else scorable
-            if not any(clip.present and sides.get(clip.recording, "training") == side for clip in usable):
-                raise UserError(self._why_none_for(side, scorable))
-        return self._corpus(clips, sides)
+            sources = [source for split, source in corpus.without_leaks().sources() if split == side]
+            if not any(clip.present for source in sources for clip in source.clips):
+                raise UserError(self._why_none_for(side, scorable, own))
+        return corpus
+
+    def resuming(self, stored: Mapping[str, Any]) -> Self:
+        """Before `split_seconds` was stored, the split weighed files in the model's clips."""
+        seconds = stored.get("split_seconds", stored.get("clip_seconds", self.split_seconds))
+        return self.model_copy(update={"split_seconds": seconds})
 
     def write_split(self, corpus: Corpus, path: Path) -> None:
         """The held-out files as a table for `dataset.split`. Sections of one file cannot be put in one."""
         if not self.section_seconds:
-            held_out = {"validation": corpus.validation, "test": corpus.test}
-            rows = {(c.audio.relative_to(self.root.resolve()), side) for side, s in held_out.items() for c in s.clips}
+            unseen = recordings_of(corpus.validation.clips + corpus.test.clips)
+            labelled = [(side, source) for side, source in corpus.sources() if source.kind != "unlabelled"]
+            listed = [(side, clip) for side, source in labelled for clip in source.clips]
+            rows = {(c.audio.relative_to(self.root.resolve()), side) for side, c in listed if c.recording in unseen}
             write_table(path, ("filename", "split"), sorted(rows))
 
-    def read_for_scoring(self, seen: Set[str]) -> Corpus:
-        """Unless the split names a test set, that is every recording but those that a run has `seen`."""
+    def read_for_scoring(self, seen: Set[str], heard: Heard, cache_dir: Path) -> Corpus:
+        """Unless the split names a test set, that is every recording that a run has neither `seen` nor `heard`."""
         audio = AudioFolder(self.root, "dataset.root")
-        clips = self._clips(audio, {name.rpartition("@")[0] for name in seen} if self.section_seconds else seen)
-        sides = self._given_sides(audio, clips)
-        if "test" not in sides.values():
-            recordings = recordings_of(filter(self._is_scorable, clips))
-            if not (unseen := recordings - seen - sides.keys()):
+        names = {name.rpartition("@")[0] for name in seen} if self.section_seconds else seen
+        files, own = self._files(audio, cache_dir, names)
+        sides = self._given_sides(audio, files)
+        if "test" not in sides.of_recordings.values():
+            recordings, copied = recordings_of(filter(self._is_scorable, files)), own.recognised_by(heard)
+            known = {*seen, *sides.of_recordings, *recordings_of(file for file in files if file.audio in copied)}
+            if not (unseen := recordings - known):
                 raise UserError(f"this run was trained or validated on every labelled recording in {self.root}")
             log.info("Scoring the %d of %d labelled recordings that are new to the run.", len(unseen), len(recordings))
-            sides |= dict.fromkeys(unseen, "test")
-        return self._corpus(clips, sides)
+            sides.of_recordings.update(dict.fromkeys(unseen, "test"))
+        return self._corpus(files, own, sides)
 
-    def _clips(self, audio: AudioFolder, known_names: Set[str] = frozenset()) -> list[Clip]:
+    def _files(
+        self, audio: AudioFolder, cache_dir: Path, known_names: Set[str] = frozenset()
+    ) -> tuple[list[Clip], OwnFiles]:
+        """Each file, or each of its sections, with its labels and its recording."""
         labels = OwnLabels.read(audio, self.events, self.tags, self.scenes)
         spare = AudioFolder(self.unlabelled, "dataset.unlabelled") if self.unlabelled else None
         names = {path: folder.recording(path) for folder in (spare, audio) if folder for path in folder.names}
@@ -109,20 +126,29 @@ class Custom(CorpusReader):
                 len(unused),
                 some(unused, 3),
             )
-        seconds = labels.seconds | measure(sorted({*empty, *unlabelled} - labels.seconds.keys()))
+        labelled = dict(sorted((labels.seconds | measure(sorted(empty - labels.seconds.keys()))).items()))
+        own = OwnFiles.read(labelled, unlabelled, audio.folder, self.copies == "sound", cache_dir)
+        if own.copies:
+            sets = (some((audio.names.get(path, path) for path in paths), 4, " = ") for paths in own.copies)
+            log.info("Files that hold the same audio count as one recording: %s.", some(sets, 3, "; "))
         # Neither unlabelled audio nor a copy that was added after training renames a recording.
-        paths = [*sorted({*labels.seconds, *empty}), *unlabelled]
-        recordings = self._recordings(audio, names, sorted(paths, key=lambda path: names[path] not in known_names))
+        order = sorted(own.seconds, key=lambda path: names[path] not in known_names)
+        recordings = own.recordings(names, read_values(audio, self.recordings, "recording", Vocabulary()), order)
 
         files: dict[tuple[bool, str], Clip] = {}
-        for path in paths:
+        for path in own.seconds:
             # A clip's name is also a file's, when its scores are exported.
             name = re.sub(r"\s", "_", names[path].replace("/", "__"))
             file = self._labelled(Clip(name + path.suffix, path, recordings[path]), labels, path in empty)
-            other = files.setdefault((file.present is None, name), file)
-            if other is not file and (file.present is not None or other.recording != file.recording):
-                raise UserError(f"{other.audio} and {path} would give their clips the same names; rename one")
-        return self._cut(sorted(files.values(), key=lambda file: file.name), seconds)
+            if (other := files.setdefault((file.present is None, name), file)) is not file:
+                if other.recording == file.recording and file.present is None:
+                    continue
+                if other.name == file.name:
+                    raise UserError(f"{other.audio} and {path} would give their clips the same names; rename one")
+                # The same take in two formats, as take.wav and take.flac.
+                files[file.present is None, file.name] = replace(file, name=f"{name}_{path.suffix[1:]}{path.suffix}")
+        in_order = sorted(files.values(), key=lambda file: file.name)
+        return [part for file in in_order for part in self._sections(file, own.seconds[file.audio])], own
 
     def _labelled(self, file: Clip, labels: OwnLabels, is_empty: bool) -> Clip:
         file = replace(file, scene=labels.scenes.get(file.audio))
@@ -134,89 +160,130 @@ class Custom(CorpusReader):
             return replace(file, tags=frozenset([file.scene]))  # the classes of a corpus that has no others
         return replace(file, tags=labels.tags.get(file.audio))
 
-    def _recordings(self, audio: AudioFolder, names: Mapping[Path, str], paths: list[Path]) -> dict[Path, str]:
-        """Files are one recording, named after the first, if they share a name, their bytes or a given recording."""
-        given = read_values(audio, self.recordings, "recording", Vocabulary())
-        same = DisjointSet([*paths, *(names[path] for path in paths), *((name,) for name in given.values())])
-        for path in paths:
-            same.merge(path, names[path])
-            if path in given:
-                same.merge(path, (given[path],))
-        for first, *others in copies(paths):
-            for other in others:
-                same.merge(first, other)
-        chosen: dict[object, str] = {}
-        return {path: chosen.setdefault(same[path], names[path]) for path in paths}
+    def _sections(self, file: Clip, seconds: float) -> list[Clip]:
+        """Without `section_seconds` that is the whole file. Either way, events end where the audio does."""
+        sections = cut_file(file, seconds, self.section_seconds or seconds)
+        if not self.section_seconds:
+            return [replace(file, events=sections[0].events)]
+        if len(sections) > 1 and self._is_vague(file, seconds, self.section_seconds):
+            sections = [replace(section, tags=None) for section in sections]
+        return [replace(section, recording=f"{file.recording}@{n}") for n, section in enumerate(sections)]
 
-    def _cut(self, files: Iterable[Clip], seconds: Mapping[Path, float]) -> list[Clip]:
-        """A tag says that a sound is somewhere in a file, which says nothing of any one piece of it."""
-        clips, vague = [], []
-        for file in files:
-            pieces = cut_file(file, seconds[file.audio], self.clip_seconds)
-            if self.tags and file.tags and not self.tags_hold_throughout:
-                if seconds[file.audio] <= LONGEST_CLIP * self.clip_seconds:
-                    pieces = [replace(pieces[0], end=seconds[file.audio])]
-                else:
-                    pieces = [replace(piece, tags=None) for piece in pieces]
-                    vague.append(file.audio.name)
-            clips += pieces
-        if vague:
-            problem = (
-                f"{len(vague)} tagged files last over {LONGEST_CLIP * self.clip_seconds:g} s ({some(vague, 3)}), and "
-                f"a tag does not say which {self.clip_seconds:g} s hold its sound. If every part does, add "
-                "dataset.tags_hold_throughout=true"
-            )
-            if not any(clip.present for clip in clips):
-                raise UserError(f"{problem}; otherwise give times in dataset.events")
-            log.warning("%s. Until then they count as unlabelled.", problem)
-        if length := self.section_seconds:
-            return [replace(clip, recording=f"{clip.recording}@{int(clip.start // length)}") for clip in clips]
-        return clips
+    def _is_vague(self, file: Clip, seconds: float, piece_seconds: float) -> bool:
+        """A tag says that a sound is somewhere in a file, which says nothing of any one piece of a long one."""
+        return self._is_only_tagged(file) and seconds > LONGEST_CLIP * piece_seconds
+
+    def _is_only_tagged(self, file: Clip) -> bool:
+        return bool(self.tags and file.tags and not self.tags_hold_throughout)
+
+    def _pieces(self, file: Clip, file_seconds: Mapping[Path, float], length: float) -> list[Clip]:
+        """A tagged file that is only a little longer than `length` stays in one piece."""
+        seconds = _seconds_of(file, file_seconds)
+        stays_whole = self._is_only_tagged(file) and not self._is_vague(file, seconds, length)
+        return cut_file(file, seconds, seconds if stays_whole else length)
+
+    def _draw_sides(self, sides: dict[str, str], scorable: list[Clip], seconds: Mapping[Path, float]) -> None:
+        """Add the held-out sides that a split lacks. Long tagged files are drawn only if there are no others."""
+        certain = [
+            file for file in scorable if not self._is_vague(file, _seconds_of(file, seconds), self.split_seconds)
+        ]
+        drawable = certain if any(file.present for file in certain) else scorable
+        pieces, remaining = (
+            [piece for file in drawable for piece in self._pieces(file, seconds, self.split_seconds)],
+            1.0,
+        )
+        for side, share in (("test", self.test_share), ("validation", self.validation_share)):
+            if side not in sides.values():
+                pool = [piece for piece in pieces if sides.get(piece.recording, "training") == "training"]
+                sides |= dict.fromkeys(draw(pool, share / remaining, max(share / remaining, MOST_HELD_OUT[side])), side)
+                remaining -= share
 
     def _is_scorable(self, clip: Clip) -> bool:
         """Whether it has every kind of label that a run on this dataset may be scored against."""
         return (clip.events if self.events else clip.tags) is not None and bool(clip.scene or not self.scenes)
 
-    def _given_sides(self, audio: AudioFolder, clips: list[Clip]) -> dict[str, str]:
-        given = read_values(audio, self.split, "split", Vocabulary(SIDES))
+    def _given_sides(self, audio: AudioFolder, files: list[Clip]) -> _Sides:
+        """A recording that the split puts on several sides is tested on, or failing that, validated on."""
+        given = {path: SIDES[side] for path, side in read_values(audio, self.split, "split", Vocabulary(SIDES)).items()}
+        rank = {"test": 0, "validation": 1, "training": 2}
         placed: dict[str, Path] = {}
-        for clip in (clip for clip in clips if clip.audio in given):
-            other = placed.setdefault(clip.recording, clip.audio)
-            if SIDES[given[other]] != SIDES[given[clip.audio]]:
-                raise UserError(
-                    f"{self.split} puts {audio.names[other]} in {given[other]} and {audio.names[clip.audio]} in "
-                    f"{given[clip.audio]}, but they are copies or parts of one recording"
-                )
-        return {recording: SIDES[given[path]] for recording, path in placed.items()}
+        displaced = {}
+        for file in sorted((file for file in files if file.audio in given), key=lambda file: rank[given[file.audio]]):
+            if given[kept := placed.setdefault(file.recording, file.audio)] != given[file.audio]:
+                pair = (f"{audio.names[path]} ({given[path]})" for path in (file.audio, kept))
+                displaced[file.audio] = " is the same recording as ".join(pair)
+        if displaced:
+            log.warning(
+                "%d files are withheld, since %s has their recording on another side too:\n  %s",
+                len(displaced),
+                self.split,
+                some(displaced.values(), 10, "\n  "),
+            )
+        return _Sides({recording: given[path] for recording, path in placed.items()}, set(displaced))
 
-    def _why_none_for(self, side: str, scorable: list[Clip]) -> str:
+    def _why_none_for(self, side: str, scorable: list[Clip], own: OwnFiles) -> str:
         labels = "labels" if not self.scenes else "a scene and labels" if self.events or self.tags else "a scene"
+        copies = ""
+        if own.copies and self.copies == "sound":
+            copies = ". Copies count as one recording; dataset.copies=bytes joins only files with the same bytes"
         if self.split:
-            return f"{self.split} leaves no recording with {labels} for {side}"
+            return f"{self.split} leaves no recording with {labels} for {side}{copies}"
         return (
             f"training, validation and test each need a recording with {labels}, and this dataset has "
-            f"{len(recordings_of(clip for clip in scorable if clip.present))}. To count each minute of a long file as "
-            "a recording, add dataset.section_seconds=60; scores will then be higher than on new recordings"
+            f"{len(recordings_of(file for file in scorable if file.present))}. To count each minute of a long file as "
+            f"a recording, add dataset.section_seconds=60; scores will then be higher than on new recordings{copies}"
         )
 
-    def _corpus(self, clips: list[Clip], sides: Mapping[str, str]) -> Corpus:
+    def _corpus(self, files: list[Clip], own: OwnFiles, sides: _Sides) -> Corpus:
         """What is left of a held-out recording stays listed for training, which withholds it."""
         groups: dict[str, list[Clip]] = {name: [] for name in (*LABEL_KINDS, "validation", "test")}
-        for clip in clips:
-            if self._is_scorable(clip) and (side := sides.get(clip.recording, "training")) != "training":
-                groups[side].append(clip)
-            elif clip.present is None:
-                groups["unlabelled"].append(clip)
+        held_out: dict[str, list[Clip]] = {"validation": [], "test": []}
+        vague, numbers = [], Counter[Path]()
+        for file in files:
+            clips = self._pieces(file, own.seconds, self.clip_seconds)
+            if self.section_seconds:  # clips are numbered through the file, and not from the start of each section
+                stem, first = clip_name(file.name).rpartition("-")[0], numbers[file.audio]
+                clips = [replace(clip, name=f"{stem}-{n:03}") for n, clip in enumerate(clips, first)]
+                numbers[file.audio] += len(clips)
+            side = sides.of_recordings.get(file.recording, "training")
+            if side != "training" and self._is_scorable(file) and file.audio not in sides.displaced:
+                held_out[side].append(file)
+                groups[side] += clips
+            elif self._is_vague(file, _seconds_of(file, own.seconds), self.clip_seconds):
+                vague.append(file.audio.name)
+                groups["unlabelled"] += [replace(clip, tags=None) for clip in clips]
+            elif file.present is None:
+                groups["unlabelled"] += clips
             else:
-                groups["weak" if self.tags and clip.events is None else "strong"].append(clip)
-        training = tuple(Source.of(kind, kind, groups[kind]) for kind in LABEL_KINDS if groups[kind])
+                groups["weak" if self.tags and file.events is None else "strong"] += clips
+        self._mention_vague(vague, any(clip.present for kind in LABEL_KINDS for clip in groups[kind]))
         kind: LabelKind = "weak" if self.tags and not self.events else "strong"
-        return Corpus(
-            tuple(sorted({label for clip in clips for label in clip.present or ()})),
-            training,
-            Source.of("validation", kind, groups["validation"]),
-            Source.of("test", kind, groups["test"]),
-            scene_classes=tuple(sorted({clip.scene for clip in clips if clip.scene})),
-            reserved=frozenset(name for name, side in sides.items() if side != "training")
-            - recordings_of(groups["validation"]),
+        validation, test = (
+            replace(Source.of(side, kind, groups[side]), files=tuple(whole)) for side, whole in held_out.items()
         )
+        unseen = {name for name, side in sides.of_recordings.items() if side != "training"}
+        return Corpus(
+            tuple(sorted({label for clips in groups.values() for clip in clips for label in clip.present or ()})),
+            tuple(Source.of(kind, kind, groups[kind]) for kind in LABEL_KINDS if groups[kind]),
+            validation,
+            test,
+            scene_classes=tuple(sorted({file.scene for file in files if file.scene})),
+            reserved=frozenset(unseen - recordings_of(validation.clips)),
+            own_files=own,
+        )
+
+    def _mention_vague(self, names: list[str], has_other_labels: bool) -> None:
+        if not names:
+            return
+        problem = (
+            f"{len(names)} tagged files last over {LONGEST_CLIP * self.clip_seconds:g} s ({some(names, 3)}), and "
+            f"a tag does not say which {self.clip_seconds:g} s hold its sound. If every part does, add "
+            "dataset.tags_hold_throughout=true"
+        )
+        if not has_other_labels:
+            raise UserError(f"{problem}; otherwise give times in dataset.events")
+        log.warning("%s. Until then they count as unlabelled.", problem)
+
+
+def _seconds_of(file: Clip, file_seconds: Mapping[Path, float]) -> float:
+    return (file.end or file_seconds[file.audio]) - file.start

@@ -58,8 +58,9 @@ class SoundDataModule(LightningDataModule):
         def clip_set(*sources: Source) -> ClipSet:
             return ClipSet(sources, tasks, features, grid, cache_dir)
 
-        self.test = clip_set(corpus.test)
-        self.validation = clip_set(validation)
+        # Whole files are scored from their audio, which their reader has decoded.
+        self.test = None if corpus.test.files else clip_set(corpus.test)
+        self.validation_source, self.validation = validation, clip_set(validation)
         self.tag_validation = clip_set(tagged) if tagged else None
         self.training = clip_set(*drawn)
         pools = {kind: np.flatnonzero(self.training.kinds == index) for index, kind in enumerate(LABEL_KINDS)}

@@ -1,6 +1,7 @@
 """The built-in corpus, generated into the cache on first use."""
 
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -11,7 +12,8 @@ from pydantic import NonNegativeInt, PositiveInt, field_validator
 from tqdm import tqdm
 
 from mtl_sed.data.corpus import Corpus, CorpusReader, Source
-from mtl_sed.data.synthesis import RATE, SCENES, SOUNDS, mix
+from mtl_sed.data.synthesis import RATE, SCENES, SECONDS, SOUNDS, mix
+from mtl_sed.errors import UserError
 from mtl_sed.files import read_json, replacing, write_json
 from mtl_sed.labels import Clip, Event, LabelKind, merge_overlaps
 
@@ -68,11 +70,13 @@ class Synthetic(CorpusReader):
         return Source.of(name, kind, clips)
 
     def _events(self, audio: Path, scene: str) -> tuple[Event, ...]:
-        """The clip's events; its audio is written if it is not there yet."""
+        """The clip's events. Its audio is written if it is missing or damaged."""
         labels = audio.with_suffix(".json")
-        if not (audio.exists() and labels.exists()):
-            waveform, events = mix(np.random.default_rng([self.seed, zlib.crc32(audio.name.encode())]), scene)
-            with replacing(audio) as draft:
-                soundfile.write(draft, waveform, RATE)
-            write_json(labels, events)
-        return merge_overlaps(Event(*fields) for fields in read_json(labels))
+        with suppress(OSError, UserError):
+            if audio.stat().st_size > 2 * RATE * SECONDS:  # its 16-bit samples and a header
+                return merge_overlaps(Event(*fields) for fields in read_json(labels))
+        waveform, events = mix(np.random.default_rng([self.seed, zlib.crc32(audio.name.encode())]), scene)
+        with replacing(audio) as draft:
+            soundfile.write(draft, waveform, RATE)
+        write_json(labels, events)
+        return merge_overlaps(events)

@@ -35,6 +35,7 @@ class Pipeline:
     post_processing: PostProcessing
     front_end: MelMagnitudes
     score: Callable[[Tensor, Tensor], list[ClipOutput]]  # from mels, and which frames are audible
+    limits_scores: bool = True
 
     @cached_property
     def batch_size(self) -> int:
@@ -54,7 +55,7 @@ class Pipeline:
         with bar:
             for index, source in enumerate(sources):
                 recording = Recording(self.network, self.post_processing, scores, overview)
-                for window, share_read in self._windows(source, recording, scores):
+                for window, share_read in self._windows(source, recording, scores and self.limits_scores):
                     batch.append((recording, window))
                     if len(batch) == self.batch_size:
                         self._score(batch)

@@ -43,7 +43,7 @@ def drawn_scores(folds: Sequence[Scored]) -> dict[str, np.ndarray]:
         by_clip = {}
         if "events" in predictions.classes:
             scores = post(predictions)
-            found = scores.detect(post.threshold)
+            found = scores.detect(post.scoring_thresholds(scores.classes, reference))
             by_clip["frame"] = [count_clip_segments(found[c], reference.events[c], FRAME_SECONDS) for c in scores.clips]
             if len(folds) == 1:
                 metrics |= resampled_psds(scores, reference, weights)
@@ -67,14 +67,15 @@ def _draw_recordings(recordings: Iterable[str]) -> Mapping[str, np.ndarray]:
     return dict(zip(names, np.vstack([np.ones(len(names)), drawn]).T, strict=True))
 
 
-def interval(differences: np.ndarray) -> Difference:
+def interval(differences: np.ndarray, largest: float = np.inf) -> Difference:
     """From each seed's difference on the test set and on each draw, (seeds, 1 + DRAWS).
 
-    Resampling a few seeds understates their spread, so their part is widened to that of Student's interval.
+    Resampling a few seeds understates their spread, so their part is widened to that of Student's interval. That
+    can reach past the `largest` difference that the metric allows either way, and is then cut there.
     """
     seeds, observed, drawn = len(differences), differences[:, 0], differences[:, 1:].mean(0)
     if seeds > 1:
         widening = np.sqrt(seeds / (seeds - 1)) * stdtrit(seeds - 1, TAIL) / ndtri(TAIL)
         drawn_seeds = np.random.default_rng(1).choice(observed - observed.mean(), (seeds, len(drawn)))
         drawn = drawn + widening * drawn_seeds.mean(0)
-    return Difference(float(observed.mean()), *np.quantile(drawn, [TAIL, 1 - TAIL]).tolist())
+    return Difference(float(observed.mean()), *np.quantile(drawn, [TAIL, 1 - TAIL]).clip(-largest, largest).tolist())

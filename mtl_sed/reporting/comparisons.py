@@ -31,7 +31,7 @@ def with_single_tasks(rows: Sequence[Row]) -> Iterator[Comparison]:
     for row in rows:
         for task in row.tasks if len(row.tasks) > 1 else ():
             if baselines := [other for other in rows if other.tasks == (task,)]:
-                baselines.sort(key=lambda other: (len(confounds(row, other)), len(_differences(row, other))))
+                baselines.sort(key=lambda other: (len(confounds(row, other)), len(row.differences(other))))
                 yield Comparison(Side(row), task, [*map(Side, baselines)])
 
 
@@ -43,7 +43,7 @@ def with_controls(rows: Sequence[Row]) -> Iterator[Comparison]:
 
     def alike(row: Row, but_for: tuple[str, ...]) -> list[Row]:
         rivals = (other for other in rows if other.tasks == row.tasks and other.used_labels == row.used_labels)
-        return [other for other in rivals if all(key.startswith(but_for) for key in _differences(row, other))]
+        return [other for other in rivals if all(key.startswith(but_for) for key in row.differences(other))]
 
     for row in rows:
         if "acc" in row.tasks and not is_random(row) and (dealt := [*filter(is_random, alike(row, ("grouping.",)))]):
@@ -58,8 +58,5 @@ def with_controls(rows: Sequence[Row]) -> Iterator[Comparison]:
 
 
 def confounds(row: Row, other: Row) -> list[str]:
-    return [key for key in _differences(row, other) if not key.startswith(OF_AUXILIARY_TASKS)]
-
-
-def _differences(row: Row, other: Row) -> list[str]:
-    return sorted(key for key in {*row.settings, *other.settings} if row.settings.get(key) != other.settings.get(key))
+    keys = [key for key in row.differences(other) if not key.startswith(OF_AUXILIARY_TASKS)]
+    return keys or ["data"] * (row.used_labels != other.used_labels)

@@ -46,11 +46,18 @@ class ReportTable:
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     notes: Sequence[str] = ()
+    lead: Sequence[str] = ()  # what a reader needs to know before the figures
+    csv_only: int = 0  # how many of the last columns are too long for a page
+
+    @property
+    def _page(self) -> list[Sequence[Cell]]:
+        return [line[: len(line) - self.csv_only] for line in (self.header, *self.rows)]
 
     def markdown(self) -> str:
-        lines = [self.header, ["---"] * len(self.header), *self.rows]
+        header, *rows = self._page
+        lines = [header, ["---"] * len(header), *rows]
         table = "\n".join(f"| {' | '.join(map(markdown_text, line))} |" for line in lines)
-        return "\n\n".join([f"## {self.title}", table, *self.notes]) + "\n"
+        return "\n\n".join([f"## {self.title}", *map(markdown_text, self.lead), table, *self.notes]) + "\n"
 
     def csv(self) -> str:
         """A score over seeds takes two columns, NAME and NAME_sd."""
@@ -65,10 +72,9 @@ class ReportTable:
     def latex(self) -> str:
         """Needs no package."""
         header, *rows = (
-            " & ".join(_text(cell).translate(LATEX_ESCAPES) for cell in line) + r" \\"
-            for line in (self.header, *self.rows)
+            " & ".join(_text(cell).translate(LATEX_ESCAPES) for cell in line) + r" \\" for line in self._page
         )
-        columns = "".join("l" if isinstance(cell, str) else "r" for cell in self.rows[0])
+        columns = "".join("l" if isinstance(cell, str) else "r" for cell in self._page[1])
         tabular = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"]
-        notes = [rf"\par{{\footnotesize {note.translate(LATEX_ESCAPES)}}}" for note in self.notes]
+        notes = [rf"\par{{\footnotesize {note.translate(LATEX_ESCAPES)}}}" for note in (*self.lead, *self.notes)]
         return "\n".join([r"\begin{table}", rf"\caption{{{self.title}}}", *tabular, *notes, r"\end{table}"]) + "\n"

@@ -14,6 +14,7 @@ from mtl_sed.reporting.pooling import Row, Run, Trial, setting_names
 from mtl_sed.scoring.postprocessing import Method
 
 LOWER_IS_BETTER = ("frame_er",)
+HIGHEST = {"psds_sum": 2, "frame_er": np.inf}  # every other metric lies between 0 and 1
 FEWEST_RECORDINGS = 10  # a bootstrap over fewer is far too sure
 HEADER = (
     "setting",
@@ -58,7 +59,7 @@ def gain_tables(rows: Sequence[Row], load: Callable[[Run], Scored]) -> tuple[dic
         count = recordings[pairs[0][0]]
         what: list[Cell] = [name(setting), name(baseline), some(confounds(setting.row, baseline.row), 3)]
         for metric in (metric for metric in METRICS_OF_TASK[task] if metric in drawn[0][0]):
-            gain = interval(np.array([ours[metric] - theirs[metric] for ours, theirs in drawn]))
+            gain = interval(np.array([ours[metric] - theirs[metric] for ours, theirs in drawn]), HIGHEST.get(metric, 1))
             verdict = _verdict(metric, gain) if len(pairs) > 1 and count >= FEWEST_RECORDINGS else ""
             yield [*what, len(pairs), count, metric, *(round(value, 4) + 0.0 for value in gain), verdict]
 

@@ -14,7 +14,7 @@ from mtl_sed.errors import UserError
 from mtl_sed.scoring.counts import Counts
 
 REPEATS = ("seed", "dataset.fold")
-DERIVED = ("weighting.alpha",)
+UNUSED = "unused"  # the key under which a run's settings list those that it does not use
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +27,8 @@ class Run:
     used_labels: str  # and of all the clips that were trained, validated and scored on
     scored_clips: str  # and of the test clips that were there, with their labels
     validation_score: float  # by the metric that chose its network
+    dataset: str  # in words
+    changes: Sequence[str] | None  # from the experiment that it is named after, if that is known
 
     @property
     def fold(self) -> int:
@@ -85,8 +87,13 @@ class Row:
     @property
     def tasks(self) -> tuple[str, ...]:
         """Those that have weight, the main one first."""
-        is_alone = self.alpha == (1 if self.settings["weighting.name"] == "convex" else 0)
-        return tuple(self.settings["tasks"][: 1 if is_alone else None])
+        return tuple(self.settings["tasks"][: 1 if "weighting" in self.settings[UNUSED] else None])
+
+    def differences(self, other: "Row") -> list[str]:
+        """The keys in which two rows differ. A setting that one of them does not use is no difference."""
+        unused = tuple(f"{key}." for key in (UNUSED, *self.settings[UNUSED], *other.settings[UNUSED]))
+        keys = (key for key in {*self.settings, *other.settings} if not f"{key}.".startswith(unused))
+        return sorted(key for key in keys if self.settings.get(key) != other.settings.get(key))
 
     def validation_score(self, seeds: Collection[int]) -> float:
         return fmean(run.validation_score for trial in self.trials if trial.seed in seeds for run in trial.runs)
@@ -100,7 +107,7 @@ def gather(runs: Iterable[Run]) -> list[Row]:
     by_trial: dict[tuple[str, int], dict[int, Run]] = defaultdict(dict)
     first_of_fold: dict[tuple[str, int], Run] = {}
     for run in runs:
-        setting = json.dumps({k: v for k, v in run.settings.items() if k not in REPEATS + DERIVED}, sort_keys=True)
+        setting = json.dumps({k: v for k, v in run.settings.items() if k not in REPEATS}, sort_keys=True)
         if (other := first_of_fold.setdefault((setting, run.fold), run)).scored_clips != run.scored_clips:
             raise UserError(f"{other.path} and {run.path} were scored on different clips; report them apart")
         if (other := by_trial[setting, run.settings["seed"]].setdefault(run.fold, run)) is not run:
@@ -114,10 +121,13 @@ def gather(runs: Iterable[Run]) -> list[Row]:
 
 
 def best_alphas(rows: Sequence[Row]) -> list[Row]:
-    """Of each system that has several rows on the same data."""
+    """Of each system that has several rows on the same data. A single-task row serves every system that it fits."""
     rivals = defaultdict(list)
     for name, row in zip(system_names(rows), rows, strict=True):
         rivals[name, row.used_labels].append(row)
+    for (_, data), group in rivals.items():
+        alone = [row for row in rows if len(row.tasks) == 1 and row.used_labels == data and row not in group]
+        group.extend(row for row in alone if row.differences(group[0]) == ["alpha"] and len(group[0].tasks) > 1)
     return [best for group in rivals.values() if len(group) > 1 and (best := best_on_validation(group))]
 
 
@@ -129,32 +139,35 @@ def best_on_validation(rows: Sequence[Row]) -> Row | None:
 
 def system_names(rows: Sequence[Row]) -> list[str]:
     """Each row's experiment, with the settings other than alpha in which that experiment's rows differ."""
-    names = []
-    for row in rows:
-        own = row.settings
-        peers = [other.settings for other in rows if other.settings["experiment"] == own["experiment"]]
-        varying = sorted(key for key in own if key != "alpha" and any(_differ(key, own, peer) for peer in peers))
-        parts = [f"{key}={own[key]}" for key in varying if not key.startswith("grouping.")]
-        if any(_grouping(peer) != _grouping(own) for peer in peers):
-            is_made = isinstance(method := own.get("grouping.method"), str)
-            details = [f"{key}={own[key]}" for key in varying if key in ("grouping.count", "grouping.measures")]
-            # The name of a written grouping's file is not among the settings.
-            written = () if is_made else ("+".join(classes) for classes in _grouping(own).values())
-            parts += [f"grouping={method}", *details] if is_made else [f"grouping={'/'.join(written)}"]
-        names.append(" ".join([own["experiment"], *parts]))
-    return names
+    names = [" ".join([row.settings["experiment"], *_distinctions(row, rows)]) for row in rows]
+    data = defaultdict(set)
+    for name, row in zip(names, rows, strict=True):
+        data[name].add(row.used_labels)
+    return [
+        f"{name} data={row.used_labels[0][:6]}" if len(data[name]) > 1 else name
+        for name, row in zip(names, rows, strict=True)
+    ]
+
+
+def _distinctions(row: Row, rows: Sequence[Row]) -> list[str]:
+    own = row.settings
+    peers = [other for other in rows if other.settings["experiment"] == own["experiment"]]
+    differing = [(key, peer) for peer in peers for key in row.differences(peer) if key in own and key != "alpha"]
+    # A setting that only one kind of weighting or grouping has is no difference from the other kinds.
+    varying = {
+        key for key, peer in differing if key in peer.settings or not key.startswith(("weighting.", "grouping."))
+    }
+    parts = [f"{key}={own[key]}" for key in sorted(varying) if not key.startswith("grouping.")]
+    if any(key.startswith("grouping.") for key, _ in differing):
+        is_made = isinstance(method := own.get("grouping.method"), str)
+        details = [f"{key}={own[key]}" for key in ("grouping.count", "grouping.measures") if key in varying]
+        # The name of a written grouping's file is not among the settings.
+        written = () if is_made else ("+".join(own[key]) for key in sorted(own) if key.startswith("grouping."))
+        parts += [f"grouping={method}", *details] if is_made else [f"grouping={'/'.join(written)}"]
+    return parts
 
 
 def setting_names(rows: Sequence[Row]) -> list[str]:
     """The same, with alpha."""
     names = zip(system_names(rows), rows, strict=True)
     return [name if row.alpha is None else f"{name} alpha={row.alpha:g}" for name, row in names]
-
-
-def _differ(key: str, own: Mapping[str, Any], peer: Mapping[str, Any]) -> bool:
-    """A setting that only one kind of weighting or grouping has is no difference from the other kinds."""
-    return own[key] != peer.get(key, own[key] if key.startswith(("weighting.", "grouping.")) else None)
-
-
-def _grouping(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: settings[key] for key in sorted(settings) if key.startswith("grouping.")}

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from mtl_sed.reporting.formats import Cell, ReportTable
 from mtl_sed.reporting.pooling import Row, best_alphas, setting_names, system_names
+from mtl_sed.reporting.provenance import changes_of, data_of
 from mtl_sed.reporting.published import paper_for, published_figures
 
 METRICS = (
@@ -31,11 +32,11 @@ def score_table(rows: Sequence[Row]) -> ReportTable:
         line += [f"{totals['clips_scored']} of {totals['clips_listed']}", *map(row.values, metrics)]
         line += map(published_figures(row).get, published)
         line.append([row.validation_score([trial.seed]) for trial in row.trials])
-        lines.append([*line, "best" if row in best else ""])
+        lines.append([*line, "best" if row in best else "", changes_of(row), data_of(row)])
     header = ["system", "alpha", "seeds", *(["folds"] if has_folds else []), "clips", *metrics]
     footnotes = dict.fromkeys(paper.footnote for row in rows if (paper := paper_for(row)) and published_figures(row))
-    header += [*(f"published {metric}" for metric in published), "validation", "best alpha"]
-    return ReportTable("Scores", header, lines, [METHOD, *footnotes])
+    header += [*(f"published {metric}" for metric in published), "validation", "best alpha", "changes", "data"]
+    return ReportTable("Scores", header, lines, [METHOD, *footnotes], csv_only=2)
 
 
 def event_table(rows: Sequence[Row]) -> ReportTable | None:

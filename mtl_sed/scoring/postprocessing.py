@@ -11,6 +11,7 @@ from mtl_sed.scoring.boxes import BoxFilter
 from mtl_sed.scoring.frame_scores import FrameScores
 from mtl_sed.scoring.median import median_filter
 from mtl_sed.scoring.predictions import Predictions
+from mtl_sed.scoring.reference import Reference
 from mtl_sed.settings import Probability, Settings
 
 
@@ -44,6 +45,14 @@ class PostProcessing(Settings):
     def event_thresholds(self, classes: Sequence[str]) -> np.ndarray:
         """(classes, 1)."""
         return np.array([[self.tuned_thresholds.get(label, self.threshold)] for label in classes])
+
+    def scoring_thresholds(self, classes: Sequence[str], reference: Reference) -> float | np.ndarray:
+        """Those of `detect` for a user's files. Published corpora are scored at one threshold, as in the papers."""
+        return self.event_thresholds(classes) if reference.whole_files else self.threshold
+
+    def unfiltered(self) -> "PostProcessing":
+        """It only silences."""
+        return self.model_copy(update={"method": "median", "median_frames": dict.fromkeys(self.median_frames, 1)})
 
     def __call__(self, predictions: Predictions) -> FrameScores:
         return self.smoothed(replace(predictions.frames, values=self.silenced(predictions)))

@@ -1,6 +1,7 @@
 """A network's scores for a set of clips, before post-processing, and their file."""
 
 import zipfile
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -81,5 +82,5 @@ class Predictions:
                 if "events" in classes:
                     frames = FrameScores(clips, classes["events"], *(file[name] for name in FRAME_ARRAYS))
                 return cls(clips, classes, {task: file[f"{task}_clip_scores"] for task in classes}, frames)
-        except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        except (ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             raise UserError(f"{path} is damaged: {error}") from None

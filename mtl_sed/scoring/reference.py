@@ -18,6 +18,7 @@ class Reference:
     tags: Mapping[str, frozenset[str]] = field(default_factory=dict)
     scenes: Mapping[str, str] = field(default_factory=dict)
     recordings: Mapping[str, str] = field(default_factory=dict)
+    whole_files: bool = False  # whether these are a user's files, which are scored as `detect` treats them
 
     @classmethod
     def of(

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,9 +33,12 @@ class Checkpoint:
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
         try:
+            with zipfile.ZipFile(path) as archive:  # torch.load does not look at the checksums that the file has
+                if archive.testzip():
+                    raise zipfile.BadZipFile
             stored = torch.load(path, "cpu", weights_only=True)
-        except (RuntimeError, EOFError, pickle.UnpicklingError):
-            raise UserError(f"{path} is damaged; without it, the run starts again") from None
+        except (RuntimeError, EOFError, ValueError, pickle.UnpicklingError, zipfile.BadZipFile):
+            raise UserError(f"{path} is damaged. Restore it from a copy, or name another run_dir") from None
         if stored.get("format_version") == 1:
             stored = _from_version_1(stored)
         require_format(stored.pop("format_version", None), FORMAT_VERSION, path)

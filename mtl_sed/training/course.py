@@ -41,17 +41,22 @@ class Course(Callback):
     monitor: Monitor
 
     def __init__(
-        self, system: MultiTaskSystem, selection: Selection, schedule: Schedule, curves: Curves, checkpoint: Path
+        self,
+        system: MultiTaskSystem,
+        selection: Selection,
+        schedule: Schedule,
+        curves: Curves,
+        checkpoint: Path,
+        stored: Checkpoint | None,
     ) -> None:
-        """Goes on from the `checkpoint` if there is one."""
+        """Saves to `checkpoint`, and goes on from what is `stored`."""
         self.system = system
         self.selection = selection
         self.schedule = schedule
         self.curves = curves
         self.checkpoint = checkpoint
         self.seconds_before = 0.0
-        if ranks.on_first(checkpoint.exists):
-            stored = Checkpoint.load(checkpoint)
+        if stored:
             system.load_state_dict(stored.state_dict)
             system.step, system.optimizer_state, self.seconds_before = stored.step, stored.optimizer, stored.seconds
             selection.load_state_dict(stored.selection)

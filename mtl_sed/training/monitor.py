@@ -48,7 +48,9 @@ class Monitor:
         for step, row in zip(self._unread, rows, strict=True):
             for name, loss in zip(self._names, row, strict=True):
                 if not math.isfinite(loss):
-                    raise UserError(f"the loss {name} became {loss} at step {step}; lower optimizer.lr")
+                    raise UserError(
+                        f"the loss {name} became {loss} at step {step}; lower optimizer.lr, in a new run_dir"
+                    )
         self._unread.clear()
         seconds, losses = (time.perf_counter() - self._since) / len(rows), dict(zip(self._names, rows[-1], strict=True))
         self.start_clock()

@@ -36,20 +36,21 @@ def read_corpus(config: RunConfig) -> Corpus:
 
 def require_labels(config: RunConfig, corpus: Corpus) -> None:
     """For each task that has weight."""
-    if "acc" in config.tasks and config.grouping and isinstance(config.grouping, dict):
-        Task.of_groups(config.grouping, corpus.event_classes)  # at weight 0 too, or a baseline is stored with a typo
     for name in config.task_weights:
         lacks = f"experiment={config.experiment} has the task {name}, and dataset={config.dataset.name} has no"
         if name == "scene" and len(corpus.scene_classes) < 2:
-            raise UserError(f"{lacks} scene labels that tell its clips apart")
+            remedy = "choose an experiment without scenes, such as experiment=recommended"
+            raise UserError(f"{lacks} scene labels that tell its clips apart; {remedy}")
         if name == "events" and all(clip.events is None for clip in corpus.test.listed):
             raise UserError(f"{lacks} timed events; give dataset.events, or use experiment=tagger or tut_scene")
         if name == "acc" and not config.grouping:
             raise UserError(f"{lacks} acoustic groups; find some with grouping=auto, or choose them with grouping=NAME")
+        if name == "acc" and isinstance(config.grouping, dict):
+            Task.of_groups(config.grouping, corpus.event_classes)
 
 
 def build_tasks(config: RunConfig, corpus: Corpus) -> list[Task]:
-    """Once any groups that are to be made have been."""
+    """Automatic and random groups must be resolved first."""
 
     def task(name: TaskName) -> Task:
         if name != "acc":
@@ -80,7 +81,7 @@ def build_network(config: RunConfig, corpus: Corpus) -> Network:
     torch.manual_seed(config.seed)
     network = Network(config.model, {task.name: task.classes for task in build_tasks(config, corpus)})
     if run := earlier_run(config):
-        start_from(run, network, corpus)
+        start_from(run, network)
     elif config.pretrained:
         Cnn14Weights.get(config.pretrained, config.cache_dir).load_into(network)
     return network

@@ -3,10 +3,13 @@
 import json
 import logging
 import math
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from statistics import fmean, median
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from pydantic import PositiveFloat
@@ -15,7 +18,6 @@ from tqdm import tqdm
 from mtl_sed import plots
 from mtl_sed.audio import audio_seconds, usable_seconds
 from mtl_sed.data.corpus import Corpus, Source, cut_file, recordings_of
-from mtl_sed.data.custom import Custom
 from mtl_sed.data.readers import DatasetSettings
 from mtl_sed.errors import UserError, some
 from mtl_sed.labels import Clip, Event
@@ -29,11 +31,10 @@ class CheckConfig(DatasetSettings):
     clip_seconds: PositiveFloat
     plot: AbsolutePath | None
     as_json: bool
-    post_processing: object = None  # which conf/dataset/custom.yaml sets for training
 
 
 def check(config: CheckConfig) -> None:
-    corpus = config.read()
+    corpus = _read(config)
     seconds, unreadable = _measure(corpus, math.inf if corpus.long_files else config.clip_seconds)
     training = [file for source in corpus.training for file in source.listed]
     trained_on = recordings_of(training)
@@ -56,13 +57,30 @@ def check(config: CheckConfig) -> None:
         "missing_audio": [str(path) for path in files if path not in seconds and path not in unreadable],
         "unreadable_audio": list(unreadable.values()),
     }
-    if isinstance(config.dataset, Custom):
-        report["split"] = _split(corpus)
+    if corpus.own_files:
+        report |= {"split": _split(corpus), "copies": [list(map(str, paths)) for paths in corpus.own_files.copies]}
     print(json.dumps(report, indent=2) if config.as_json else _format(report))
     if config.plot and (timed := [row for row in report["classes"] if row["events"]]):
         durations = {row["class"]: (row["mean_seconds"], row["median_seconds"]) for row in timed}
-        plots.save(plots.class_durations(durations), config.plot)
-        log.info("Plot: %s", config.plot)
+        try:
+            plots.save(plots.class_durations(durations), config.plot)
+            log.info("Plot: %s", config.plot)
+        except OSError as error:
+            log.warning(
+                "There is no plot, since %s cannot be written: %s. Name another plot=FILE.png.",
+                config.plot,
+                error.strerror,
+            )
+
+
+def _read(config: CheckConfig) -> Corpus:
+    """Checking needs no place to write to."""
+    with suppress(OSError):
+        config.cache_dir.mkdir(parents=True, exist_ok=True)
+    if os.access(config.cache_dir, os.W_OK) or config.dataset.name != "custom":
+        return config.read()
+    with TemporaryDirectory() as scratch:
+        return config.dataset.read(Path(scratch))
 
 
 def _measure(corpus: Corpus, clip_seconds: float) -> tuple[dict[Path, float], dict[Path, str]]:

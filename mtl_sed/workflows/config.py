@@ -81,6 +81,10 @@ class RunConfig(Recipe, DatasetSettings):
     stage1_dir: AbsolutePath
 
     @property
+    def runs_stage1(self) -> bool:
+        return self.stage1 is not None and self.pseudo_labels.file is None
+
+    @property
     def task_weights(self) -> dict[TaskName, float]:
         return self.weighting.task_weights(self.tasks)
 

@@ -9,6 +9,7 @@ from pydantic import field_validator
 
 from mtl_sed.data.corpus import Source
 from mtl_sed.data.custom import Custom
+from mtl_sed.data.heard import Heard
 from mtl_sed.data.module import require_scorable
 from mtl_sed.data.readers import DatasetSettings
 from mtl_sed.detector import Detector
@@ -18,9 +19,9 @@ from mtl_sed.files import require_unused
 from mtl_sed.scoring.score_files import write_score_files
 from mtl_sed.scoring.tuning import MethodChoice, TuningSettings, with_tuned_thresholds
 from mtl_sed.settings import AbsolutePath, Settings
-from mtl_sed.workflows.assemble import clips_for
 from mtl_sed.workflows.console import format_scores
-from mtl_sed.workflows.results import Results, predict, reference_of
+from mtl_sed.workflows.earlier_run import learnt_audio, learnt_recordings, trained_on
+from mtl_sed.workflows.results import Results, predict_source
 from mtl_sed.workflows.run_folder import RunFolder, ScoredSplit
 
 log = logging.getLogger(__name__)
@@ -55,14 +56,13 @@ def evaluate(config: EvaluationConfig) -> dict[str, float]:
     detector = Detector.load(run.path, choose_device(config.device, "device=cpu") if from_audio else "cpu")
     if config.post_processing:
         detector = _retuned(detector, run, config.post_processing)
-    clips = None
+    source = None
     if from_audio:
         dataset = DatasetSettings.parse(
-            {"dataset": _changed(run.read_config()["dataset"], changes), "cache_dir": config.cache_dir}
+            {"dataset": _changed(_stored_dataset(run, changes, detector), changes), "cache_dir": config.cache_dir}
         )
         source = _test_source(dataset, detector, run)
-        clips = clips_for(detector.network, [source], config.cache_dir)
-        predictions, reference = predict(detector, clips), reference_of(clips)
+        predictions, reference = predict_source(detector, source, config.cache_dir)
         if not reference.scenes:
             tasks = {task: classes for task, classes in predictions.classes.items() if task != "scene"}
             predictions = replace(predictions, classes=tasks)
@@ -77,7 +77,7 @@ def evaluate(config: EvaluationConfig) -> dict[str, float]:
     if config.out:
         if config.post_processing:
             detector.save(config.out / "model")
-        results.save(config.out, clips)
+        results.save(config.out, source)
     print(format_scores(results.card, results.metrics))
     return results.metrics
 
@@ -86,11 +86,31 @@ def _retuned(detector: Detector, run: RunFolder, method: MethodChoice) -> Detect
     """On the run's saved validation scores, whatever is scored afterwards."""
     if "events" not in detector.network.classes:
         raise UserError(f"post_processing is for events, and this model's task is {detector.network.main_task}")
-    settings = TuningSettings.parse(run.read_config()["post_processing"] | {"method": method}, run.config)
+    choices = {"method": method, "silence_absent": detector.post_processing.silence_absent}
+    settings = TuningSettings.parse(run.read_config()["post_processing"] | choices, run.config)
     validation = run.validation.load()
     post_processing = with_tuned_thresholds(settings.tuned(*validation), *validation)
     log.info("Post-processing: %s, tuned on validation.", post_processing.method)
     return replace(detector, post_processing=post_processing)
+
+
+def _stored_dataset(run: RunFolder, changes: dict[str, Any], detector: Detector) -> dict[str, Any]:
+    """Any model can be scored on a user's own labels, whatever it was trained on."""
+    stored = run.read_config()["dataset"]
+    name = changes.get("name", "custom" if changes.keys() & LABEL_TABLES else stored["name"])
+    if name == stored["name"]:
+        return stored
+    if name != "custom":
+        raise UserError(
+            f"this run was trained on dataset={stored['name']}; it can be scored on that, or on dataset=custom"
+        )
+    if "root" not in changes:
+        raise UserError("dataset=custom needs the folder of its audio: add dataset.root=DIR")
+    return dict.fromkeys(CUSTOM_PATHS) | {
+        "name": name,
+        "root": changes["root"],
+        "clip_seconds": detector.network.settings.features.clip_seconds,
+    }
 
 
 def _changed(stored: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -105,12 +125,12 @@ def _changed(stored: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 
 
 def _test_source(config: DatasetSettings, detector: Detector, run: RunFolder) -> Source:
-    trained_on = set(run.read_record()["data"]["training_recordings"])
     if isinstance(dataset := config.dataset, Custom):
         main_task = detector.network.main_task
         if not {"events": dataset.events, "scene": dataset.scenes}.get(main_task, True):
             raise UserError(f"this model's task is {main_task}, and these labels cannot score it")
-        corpus = dataset.read_for_scoring(trained_on.union(run.validation.load()[1].recordings.values()))
+        seen = learnt_recordings(run).union(run.validation.load()[1].recordings.values())
+        corpus = dataset.read_for_scoring(seen, learnt_audio(run) | Heard.load(run.validated_on), config.cache_dir)
     else:
         corpus = config.read()
     for task, classes in detector.network.classes.items():
@@ -119,6 +139,6 @@ def _test_source(config: DatasetSettings, detector: Detector, run: RunFolder) ->
             raise UserError(f"this dataset has labels that the model does not know: {some(unknown)}")
     source = corpus.in_clips(detector.network.settings.features.clip_seconds).test
     require_scorable(source, "test")
-    if seen := [clip.name for clip in source.clips if clip.recording in trained_on]:
-        raise UserError(f"this run was trained on recordings that are in the test set {source.name}: {some(seen)}")
+    if leaked := trained_on(run, corpus, source.clips):
+        raise UserError(f"this run was trained on recordings that are in the test set {source.name}: {some(leaked)}")
     return source

@@ -74,8 +74,7 @@ def _largest_difference(detector: Detector, path: Path) -> float:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    no_filter = {"method": "median", "median_frames": dict.fromkeys(detector.post_processing.median_frames, 1)}
-    unfiltered = replace(detector, post_processing=detector.post_processing.model_copy(update=no_filter))
+    unfiltered = replace(detector, post_processing=detector.post_processing.unfiltered())
     rate, differences = detector.network.settings.features.sample_rate, []
     for shape in CHECKED_SHAPES:
         waveforms = _probe(detector, *shape)

@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from mtl_sed.devices import has_gpu, working_gpu
 from mtl_sed.errors import UserError
 from mtl_sed.launching.places import current_place
 from mtl_sed.nn.precision import has_bfloat16
+from mtl_sed.training.checkpoint import Checkpoint
 from mtl_sed.training.course import Course, Schedule
 from mtl_sed.training.curves import Curves, Listener
 from mtl_sed.training.monitor import Monitor
@@ -59,8 +61,12 @@ def fit(
     data: SoundDataModule,
     selection: Selection,
     listener: Listener,
+    begin: Callable[[], None],
 ) -> Choice:
-    """Train from the start or from the run's checkpoint, and return the best network on validation."""
+    """Train from the start or from the run's checkpoint, and return the best network on validation.
+
+    The first rank calls `begin` once the checkpoint has been read, and before anything is written.
+    """
     epoch = data.sampler.steps_per_epoch
     precision = settings.precision
     if precision == "auto":
@@ -72,7 +78,10 @@ def fit(
         settings.validation_steps(epoch),
         settings.log_every_n_steps,
     )
-    course = Course(system.to(device), selection, schedule, Curves(run.logs, epoch, listener), run.checkpoint)
+    stored = Checkpoint.load(run.checkpoint) if ranks.on_first(run.checkpoint.exists) else None
+    ranks.on_first(begin)
+    course = Course(system.to(device), selection, schedule, Curves(run.logs, epoch, listener), run.checkpoint, stored)
+    del stored  # it is as large as the networks and the optimiser together
     start = f"Resuming after step {system.step}" if system.step else "Training"
     log.info("%s on %s in %s.", start, f"{ranks.count()} ranks" if ranks.count() > 1 else device, precision)
     course.validate_if_due(precision == "bf16-mixed")  # checkpoints are saved before validation

@@ -22,8 +22,9 @@ HEADING = "# To use these groups, edited or not, add to a command: --config-dir 
 
 
 def make_groups(grouping: AutoGroups | RandomGroups, config: RunConfig, corpus: Corpus, run: RunFolder) -> Groups:
-    """From the training clips alone. A run that resumes makes them again, and leaves an edited file as it is."""
-    is_new = not run.checkpoint.exists()
+    """From the training clips alone. A run that resumes keeps those that it began with."""
+    if run.has_progress:
+        return {name: tuple(labels) for name, labels in run.read_record()["data"]["groups"].items()}
     if isinstance(grouping, RandomGroups):
         groups = grouping.deal(corpus.event_classes, config.seed)
     else:
@@ -33,10 +34,8 @@ def make_groups(grouping: AutoGroups | RandomGroups, config: RunConfig, corpus: 
             raise UserError("grouping=auto measures timed events, and no training clip has any")
         profiles = class_profiles(ClipSet(timed, [], features, frame_grid(config.model), config.cache_dir), features)
         groups = grouping.cluster(profiles, corpus.event_classes)
-        if is_new:
-            plots.save(plot_groups(groups, profiles, grouping.measures), run.path / "plots" / "grouping.png")
+        plots.save(plot_groups(groups, profiles, grouping.measures), run.path / "plots" / "grouping.png")
     text = yaml.safe_dump(groups, sort_keys=False, default_flow_style=None, allow_unicode=True, width=120)
     log.info("ACC groups:\n%s", text)
-    if is_new:
-        write_text(run.groups, HEADING + text.replace("${", r"\${"))  # Hydra would resolve it
+    write_text(run.groups, HEADING + text.replace("${", r"\${"))  # Hydra would resolve it
     return groups

@@ -7,19 +7,19 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from filelock import FileLock
 from pytorch_lightning.plugins.environments import SLURMEnvironment
 
 from mtl_sed import ranks
-from mtl_sed.devices import computing_on
 from mtl_sed.launching.children import Outcome
 from mtl_sed.launching.places import Place, taking
-from mtl_sed.launching.sweep import run_name
 from mtl_sed.workflows.command import show_messages
 from mtl_sed.workflows.config import RunConfig
 from mtl_sed.workflows.fit import training_device
 from mtl_sed.workflows.launch import Job
-from mtl_sed.workflows.run_folder import RunFolder
-from mtl_sed.workflows.train import has_finished, train
+from mtl_sed.workflows.preparation import Preparation
+from mtl_sed.workflows.resuming import folder_that_holds, has_finished
+from mtl_sed.workflows.train import train_prepared
 
 
 def run_rank(job: Job, place: Place, meeting: Path | None) -> Outcome:
@@ -27,20 +27,22 @@ def run_rank(job: Job, place: Place, meeting: Path | None) -> Outcome:
     show_messages(logging.INFO if place.rank == 0 else logging.ERROR)
     config = RunConfig.parse(job.settings)
     with taking(place), ExitStack() as group:
-        device = training_device(config.trainer)
-        group.enter_context(computing_on(device))
         if place.size > 1:
             if "OMP_NUM_THREADS" not in os.environ and meeting:
                 torch.set_num_threads(max(1, torch.get_num_threads() // place.ranks_per_node))
             store = dist.FileStore(str(meeting), place.size) if meeting else _store(place, job.number or 0)
-            group.enter_context(ranks.joined(store, place.rank, place.size, device))
+            group.enter_context(ranks.joined(store, place.rank, place.size, training_device(config.trainer)))
         # The first rank's settings hold for all, since a time or a variable in them may resolve differently.
-        config = ranks.on_first(lambda: config if job.number is None else _in_its_folder(config))
-        if ranks.on_first(lambda: has_finished(config)):
-            ranks.on_first(lambda: print(f"Skipped, since it has finished: {config.run_dir}"))
-            return Outcome("skipped", config.run_dir)
-        train(config, in_sweep=job.number is not None)
-        return Outcome("finished", config.run_dir)
+        prepared = Preparation.of(ranks.on_first(lambda: config))
+        if not job.has_own_folder:
+            folder = ranks.on_first(lambda: _its_folder(prepared, group if job.number is not None else None))
+            if folder != prepared.run.path:
+                prepared = Preparation.of(ranks.on_first(lambda: config.model_copy(update={"run_dir": folder})))
+        if ranks.on_first(lambda: has_finished(prepared)):
+            ranks.on_first(lambda: print(f"Skipped, since it has finished: {prepared.run.path}"))
+            return Outcome("skipped", prepared.run.path)
+        train_prepared(prepared, in_sweep=job.number is not None)
+        return Outcome("finished", prepared.run.path)
 
 
 def _store(place: Place, job_number: int) -> dist.Store:
@@ -54,11 +56,8 @@ def _store(place: Place, job_number: int) -> dist.Store:
     return dist.TCPStore(cluster.main_address, port, place.size, place.rank == 0, dist.default_pg_timeout)
 
 
-def _in_its_folder(config: RunConfig) -> RunConfig:
-    """A job's name depends on which keys are swept, so an earlier sweep may have it under another."""
-    settings = config.model_dump(mode="json")
-    if not RunFolder(config.run_dir).config.exists():
-        for path in sorted(config.run_dir.parent.glob(f"*{run_name(settings)}*/config.yaml")):
-            if RunFolder(path.parent).holds(settings):
-                return config.model_copy(update={"run_dir": path.parent})
-    return config
+def _its_folder(prepared: Preparation, held_in_sweep: ExitStack | None) -> Path:
+    """Jobs of a sweep that are the same run take turns, so the first trains it and the others find it finished."""
+    if held_in_sweep:
+        held_in_sweep.enter_context(FileLock(prepared.run.path.parent / ".turns" / f"{prepared.key}.lock"))
+    return prepared.run.path if prepared.run.config.exists() else folder_that_holds(prepared) or prepared.run.path

@@ -1,8 +1,10 @@
 """`mtl-sed report`: the runs under some folders as tables and a plot."""
 
+import json
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from mtl_sed import plots
@@ -11,12 +13,13 @@ from mtl_sed.files import read_json, write_text
 from mtl_sed.reporting.bootstrap import Scored
 from mtl_sed.reporting.formats import markdown_text
 from mtl_sed.reporting.gains import gain_tables
-from mtl_sed.reporting.pooling import Row, Run, gather, system_names
+from mtl_sed.reporting.pooling import UNUSED, Row, Run, gather, system_names
+from mtl_sed.reporting.provenance import what_ran
 from mtl_sed.reporting.summary import event_table, metrics_of, score_table
 from mtl_sed.scoring.counts import Counts
 from mtl_sed.scoring.postprocessing import PostProcessing
 from mtl_sed.scoring.selection import TERMS_OF_METRIC
-from mtl_sed.workflows.identity import identity
+from mtl_sed.workflows.identity import flattened, unused_settings, used_settings
 from mtl_sed.workflows.run_folder import EARLIER, RunFolder
 
 log = logging.getLogger(__name__)
@@ -32,16 +35,18 @@ def report(sweeps: Sequence[Path], out: Path | None) -> None:
     folders = [RunFolder(path) for path in sorted(set().union(*found.values()))]
     if unfinished := [folder.path for folder in folders if not folder.metrics.exists()]:
         log.warning("Left out, since they have not finished: %s", some(unfinished))
-    rows = gather(_read(folder) for folder in folders if folder.metrics.exists())
+    rows = gather(_runs([folder for folder in folders if folder.metrics.exists()]))
     if not rows:
         raise UserError("no run has finished")
     out = out or sweeps[0] / "report"
     gains, refusals = gain_tables(rows, _load_scored)
     refused = "".join(f"\nNot compared: {markdown_text(refusal)}.\n" for refusal in refusals)
     tables = {"scores": score_table(rows)} | gains | ({"events": events} if (events := event_table(rows)) else {})
+    lead = what_ran(rows)
+    tables["scores"] = replace(tables["scores"], lead=lead)
     files = {"report.md": "\n".join(table.markdown() for table in tables.values()) + refused}
-    for name, table in tables.items():
-        files |= {f"{name}.csv": table.csv(), f"{name}.tex": table.latex()}
+    for name, table in tables.items():  # a LaTeX table goes into a paper alone, so each says what ran
+        files |= {f"{name}.csv": table.csv(), f"{name}.tex": replace(table, lead=lead).latex()}
     for name, text in files.items():
         write_text(out / name, text)
     plots.save(plots.against_alpha(_alpha_curves(rows)), out / "alpha.png")
@@ -55,17 +60,47 @@ def _run_folders(sweep: Path) -> set[Path]:
     return {run for run in runs if not (run.parent.name == EARLIER and run.parents[1] in runs)}
 
 
-def _read(folder: RunFolder) -> Run:
-    record, details = folder.read_record(), read_json(folder.path / "details.json")
-    settings, metrics = identity(folder.read_config()), read_json(folder.metrics)
+def _runs(folders: Sequence[RunFolder]) -> list[Run]:
+    """Runs that differ only in settings that they do not use are one run."""
+    records = [folder.read_record()["data"] for folder in folders]
+    data = _refined([(record["labels_sha256"], record.get("sha256")) for record in records])
+    tests = _refined([(f.test.digest(), r.get("test_audio_sha256")) for f, r in zip(folders, records, strict=True)])
+    runs = list(map(_read, folders, data, tests))
+    firsts: dict[str, RunFolder] = {}
+    kept = []
+    for folder, run in zip(folders, runs, strict=True):
+        first = firsts.setdefault(json.dumps([run.settings, run.used_labels], sort_keys=True), folder)
+        if first is not folder and flattened(first.read_config()) != flattened(folder.read_config()):
+            log.info("Left out, since it is the same run as %s: %s", first.path, folder.path)
+        else:
+            kept.append(run)
+    return kept
+
+
+def _refined(digests: Sequence[tuple[str, str | None]]) -> list[str]:
+    """Each run's digest of its labels, or that of its audio too where that tells runs apart. Format 1 lacks it."""
+    finer: dict[str, set[str]] = defaultdict(set)
+    for of_labels, with_audio in digests:
+        finer[of_labels].update(filter(None, [with_audio]))
+    return [with_audio if with_audio and len(finer[of_labels]) > 1 else of_labels for of_labels, with_audio in digests]
+
+
+def _read(folder: RunFolder, data: str, scored_clips: str) -> Run:
+    from mtl_sed.workflows.experiments import changes_from_experiment  # Hydra is slow to import
+
+    record, config = folder.read_record()["data"], folder.read_config()
+    labels = {key: config[key] for key in ("experiment", "alpha", "tasks")}
+    settings = used_settings(config) | labels | {UNUSED: [key for key in unused_settings(config) if key not in labels]}
+    details, validation = read_json(folder.path / "details.json"), read_json(folder.validation.folder / "metrics.json")
     try:
         counts = {unit: Counts.from_json(stored) for unit, stored in details["counts"].items()}
-        hashes = record["data"]["test_labels_sha256"], record["data"]["labels_sha256"]
-        validation = read_json(folder.validation.folder / "metrics.json")
-        validation_score = sum(validation[term] for term in TERMS_OF_METRIC[settings["selection.metric"]])
+        validation_score = sum(validation[term] for term in TERMS_OF_METRIC[config["selection"]["metric"]])
+        hashes = record["test_labels_sha256"], data, scored_clips
     except KeyError as error:
         raise UserError(f"the run in {folder.path} is damaged: it has no {error}") from None
-    return Run(folder.path, settings, metrics, counts, *hashes, folder.test.digest(), validation_score)
+    name, root = config["dataset"]["name"], config["dataset"].get("root")
+    dataset, changes = f"dataset={name}" + (f" in {root}" if root else ""), changes_from_experiment(config)
+    return Run(folder.path, settings, read_json(folder.metrics), counts, *hashes, validation_score, dataset, changes)
 
 
 def _load_scored(run: Run) -> Scored:

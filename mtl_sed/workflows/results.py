@@ -1,22 +1,27 @@
 """From a detector's predictions to the figures and files that a run reports."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 
+import torch
 from tqdm import tqdm
 
 from mtl_sed import plots
+from mtl_sed.audio import read_mono
 from mtl_sed.data.clip_set import ClipSet
+from mtl_sed.data.corpus import Source
 from mtl_sed.detector import Detector
 from mtl_sed.errors import some
-from mtl_sed.features import decibels, frames_covering
+from mtl_sed.features import MelMagnitudes, decibels, frames_covering
 from mtl_sed.files import write_json
-from mtl_sed.labels import Clip
+from mtl_sed.labels import Clip, Event
 from mtl_sed.scoring.frame_scores import Detections
 from mtl_sed.scoring.predictions import Predictions
 from mtl_sed.scoring.reference import Reference
 from mtl_sed.scoring.scorecard import Scorecard
+from mtl_sed.workflows.assemble import clips_for
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +34,15 @@ def reference_of(clips: ClipSet) -> Reference:
 
 def predict(detector: Detector, clips: ClipSet) -> Predictions:
     return detector.predict(tqdm(clips.in_order(), "Detecting", leave=False, delay=1), clips.durations())
+
+
+def predict_source(detector: Detector, source: Source, cache_dir: Path) -> tuple[Predictions, Reference]:
+    """A user's files go whole through detection. A published corpus is scored clip by clip, as in its paper."""
+    if source.files:
+        predictions, durations = detector.predict_files(source.files)
+        return predictions, replace(Reference.of_clips(source.files, durations), whole_files=True)
+    clips = clips_for(detector.network, [source], cache_dir)
+    return predict(detector, clips), reference_of(clips)
 
 
 @dataclass(frozen=True)
@@ -45,11 +59,12 @@ class Results:
         detections: Detections = {}
         if "events" in predictions.classes:
             scores = detector.post_processing(predictions)
-            detections = scores.detect(threshold)
+            thresholds = detector.post_processing.scoring_thresholds(scores.classes, reference)
+            detections = scores.detect(thresholds)
             if official and (absent := [label for label in scores.classes if label not in reference.classes]):
                 log.warning("The scored clips have no %s, so the means over classes leave that out.", some(absent))
             if official:
-                card.add_thresholded(scores, threshold)
+                card.add_thresholded(scores, thresholds)
             card.add_exact_psds(scores)
             card.add_frame_counts(detections)
             if detector.post_processing.tuned_thresholds:
@@ -64,29 +79,40 @@ class Results:
     def metrics(self) -> dict[str, float]:
         return self.card.metrics | {"parameters": self.detector.parameter_count}
 
-    def save(self, folder: Path, clips: ClipSet | None) -> None:
-        """`metrics.json` comes last, and marks the folder as finished. Spectrograms need the `clips`."""
+    def save(self, folder: Path, source: Source | None) -> None:
+        """`metrics.json` comes last, and marks the folder as finished. Spectrograms need the `source`'s audio."""
         card = self.card
         if card.curves:
             plots.save(plots.psd_roc(card.curves), folder / "plots" / "psd_roc.png")
         if card.confusion:
             plots.save(plots.confusion_matrix(card.confusion), folder / "plots" / "scene_confusion.png")
-        if clips is not None and self.detections:
-            self._save_examples(folder / "plots", clips)
+        if source is not None and self.detections:
+            self._save_examples(folder / "plots", source)
         counts = {unit: vars(counted) for unit, counted in card.counts.items()}
         write_json(
             folder / "details.json", {"per_class": card.per_class, "counts": counts, "confusion": card.confusion}
         )
         write_json(folder / "metrics.json", self.metrics)
 
-    def _save_examples(self, folder: Path, clips: ClipSet) -> None:
+    def _save_examples(self, folder: Path, source: Source) -> None:
         """The first clips that have events, however well they were detected."""
         features = self.detector.network.settings.features
-        with_events = [index for index, clip in enumerate(clips.clips) if clip.events]
-        for number, index in enumerate(with_events[:EXAMPLE_CLIPS], 1):
-            name, seconds = clips.clips[index].name, min(clips.seconds[index], features.clip_seconds)
-            mels = clips[[index]].mels[0, :, : frames_covering(seconds, features.hop_seconds)]
+        for number, clip in enumerate(islice((clip for clip in source.clips if clip.events), EXAMPLE_CLIPS), 1):
+            samples = read_mono(clip.audio, features.sample_rate, clip.start, features.clip_seconds)
+            seconds = len(samples) / features.sample_rate
+            mels = MelMagnitudes(features)(torch.from_numpy(samples))[
+                :, : frames_covering(seconds, features.hop_seconds)
+            ]
             levels = decibels(mels, features.db_range).numpy()
-            figure = plots.clip_events(name, levels, seconds, self.card.reference.events[name], self.detections[name])
+            figure = plots.clip_events(
+                clip.name, levels, seconds, clip.events, self._detected_in(clip, source, seconds)
+            )
             plots.save(figure, folder / f"example_{number}.png")
-            self.examples.append(clips.clips[index])
+            self.examples.append(clip)
+
+    def _detected_in(self, clip: Clip, source: Source, seconds: float) -> list[Event]:
+        """Timed from the clip's start, also where the whole file was scored."""
+        scored = [clip, *(file for file in source.files if file.audio == clip.audio and file.start <= clip.start)][-1]
+        lead = clip.start - scored.start
+        events = (Event(label, onset - lead, offset - lead) for label, onset, offset in self.detections[scored.name])
+        return [event for event in events if event.offset > 0 and event.onset < seconds]

@@ -5,12 +5,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from mtl_sed import plots, ranks
-from mtl_sed.data.corpus import Corpus, labels_digest, recordings_of
 from mtl_sed.data.custom import Custom
 from mtl_sed.data.module import SoundDataModule
+from mtl_sed.data.pseudo_labels import with_pseudo_labels
 from mtl_sed.detector import Detector
 from mtl_sed.errors import UserError, some
 from mtl_sed.files import write_json
@@ -23,69 +22,77 @@ from mtl_sed.training.validation import Choice, Selection
 from mtl_sed.workflows.assemble import build_data, build_network, build_system
 from mtl_sed.workflows.config import RunConfig
 from mtl_sed.workflows.console import format_records
-from mtl_sed.workflows.earlier_run import earlier_run, learnt_recordings
-from mtl_sed.workflows.fit import fit, training_device
+from mtl_sed.workflows.data_rules import following_the_data
+from mtl_sed.workflows.fit import fit
 from mtl_sed.workflows.groups import make_groups
-from mtl_sed.workflows.results import Results, predict, reference_of
+from mtl_sed.workflows.preparation import Preparation
+from mtl_sed.workflows.records import record_start, source_counts
+from mtl_sed.workflows.results import Results, predict, predict_source, reference_of
+from mtl_sed.workflows.resuming import has_finished
 from mtl_sed.workflows.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
 
 @contextmanager
-def claimed(run: RunFolder, config: RunConfig) -> Iterator[None]:
-    """The first rank holds the folder for these settings."""
+def claimed(prepared: Preparation) -> Iterator[None]:
+    """The first rank holds the folder for this run. Earlier progress stays as it is until training starts."""
+    run = prepared.run
+
+    def claim() -> None:
+        run.require_no_other_files()
+        held.enter_context(run.locked())
+        if has_finished(prepared):
+            raise UserError(f"{run.path} holds a finished run, which is never overwritten; name another run_dir")
+        if not run.has_progress:
+            run.write_config(prepared.settings)
+
     with ExitStack() as held:
-        ranks.on_first(lambda: held.enter_context(run.claimed(config.model_dump(mode="json"))))
+        ranks.on_first(claim)
         yield
 
 
-def run_stage(
-    config: RunConfig, corpus: Corpus, listener: Listener, pseudo_labels: Path | None = None
-) -> Results | None:
+def run_stage(prepared: Preparation, listener: Listener, pseudo_labels: Path | None = None) -> Results | None:
     """In a claimed folder. The first rank gets the results. The run keeps a copy of the `pseudo_labels` file."""
-    run = RunFolder(config.run_dir)
-    made: dict[str, Any] = {}
+    config, corpus, run = prepared.config, prepared.corpus, prepared.run
+    if pseudo_labels:
+        corpus = with_pseudo_labels(corpus, pseudo_labels, config.pseudo_labels.quota)
+        config = RunConfig.parse(following_the_data(prepared.settings, corpus.without_leaks(), awaits_tagger=False))
+    groups = None
     if "acc" in config.task_weights and not isinstance(config.grouping, dict):
         groups = ranks.on_first(partial(make_groups, config.grouping, config, corpus, run))
         config = config.model_copy(update={"grouping": groups})
-        made = {"groups": {name: list(labels) for name, labels in groups.items()}}
     network, data = build_network(config, corpus), build_data(config, corpus)
-    description = _describe(data, labels_digest(corpus.test.listed), learnt_recordings(earlier_run(config))) | made
+    _introduce(config, data)
+    _require_a_clip_for_each_rank(config, data.sampler.quotas)
+    untuned = config.post_processing.untuned(network.classes.get("events", ()))
+    selection = Selection(config.selection, data.validation, reference_of(data.validation), untuned)
+    system, begin = build_system(config, network, data), partial(record_start, prepared, data, groups, pseudo_labels)
+    choice = fit(run, config.trainer, prepared.device, system, data, selection, listener, begin)
+    log.info("Chose the %s of step %d.", choice.network, choice.step)
+    finished: list[Results] = []
+
+    def finish() -> None:
+        detector = _tune(run, config, Detector(_chosen(network, choice).to(prepared.device), untuned), choice, data)
+        if isinstance(config.dataset, Custom):
+            config.dataset.write_split(corpus, run.split)
+        run.test.save(*predict_source(detector, data.corpus.test, config.cache_dir))
+        plots.save(plot_curves(read_curves(run.logs)), run.path / "plots" / "curves.png")
+        finished.append(Results.of(detector, *run.test.load()))
+        finished[0].save(run.path, data.corpus.test)
+
+    ranks.on_first(finish)
+    return finished[0] if finished else None
+
+
+def _introduce(config: RunConfig, data: SoundDataModule) -> None:
     quotas = " + ".join(f"{quota} {kind}" for kind, quota in data.sampler.quotas.items())
-    sources = format_records(description["sources"])
+    sources = format_records(source_counts(data.corpus))
     log.info("%s\n\nQuotas: %s. An epoch is %d steps.", sources, quotas, data.sampler.steps_per_epoch)
     log.info("Tasks: %s.", _weights_in_words(config))
     for _, source in data.corpus.sources():
         if source.listed and source.missing == len(source.listed):
             log.warning("Warning: %s.", source.why_unusable())
-    _require_a_clip_for_each_rank(config, data.sampler.quotas)
-    ranks.on_first(lambda: run.record_data(description, pseudo_labels))
-    untuned = config.post_processing.untuned(network.classes.get("events", ()))
-    selection = Selection(config.selection, data.validation, reference_of(data.validation), untuned)
-    choice = fit(
-        run,
-        config.trainer,
-        training_device(config.trainer),
-        build_system(config, network, data),
-        data,
-        selection,
-        listener,
-    )
-    log.info("Chose the %s of step %d.", choice.network, choice.step)
-    finished: list[Results] = []
-
-    def finish() -> None:
-        detector = _tune(run, config, Detector(_chosen(network, choice, config), untuned), choice, data)
-        if isinstance(config.dataset, Custom):
-            config.dataset.write_split(corpus, run.split)
-        run.test.save(predict(detector, data.test), reference_of(data.test))
-        plots.save(plot_curves(read_curves(run.logs)), run.path / "plots" / "curves.png")
-        finished.append(Results.of(detector, *run.test.load()))
-        finished[0].save(run.path, data.test)
-
-    ranks.on_first(finish)
-    return finished[0] if finished else None
 
 
 def _weights_in_words(config: RunConfig) -> str:
@@ -104,38 +111,15 @@ def _require_a_clip_for_each_rank(config: RunConfig, quotas: Mapping[LabelKind, 
         raise UserError(f"{ranks.count()} ranks share the mixtures of unlabelled clips; raise their quota to that")
 
 
-def used_labels(corpus: Corpus) -> str:
-    return labels_digest(clip for _, source in corpus.sources() for clip in source.clips)
-
-
-def _describe(data: SoundDataModule, test_labels: str, learnt_before: set[str]) -> dict[str, Any]:
-    return {
-        "sources": [
-            {
-                "split": split,
-                "source": source.name,
-                "listed": len(source.listed),
-                "no audio": source.missing,
-                "withheld": source.withheld,
-                "usable": len(source.clips),
-            }
-            for split, source in data.corpus.sources()
-        ],
-        "labels_sha256": used_labels(data.corpus),
-        "test_labels_sha256": test_labels,  # before any cutting, so it does not depend on the audio
-        "training_recordings": sorted(recordings_of(data.training.clips) | learnt_before),
-    }
-
-
-def _chosen(network: Network, choice: Choice, config: RunConfig) -> Network:
+def _chosen(network: Network, choice: Choice) -> Network:
     """ACC only helps training. A scene is an answer in its own right, so its branch stays."""
     network.load_state_dict(choice.weights)
-    return network.keeping([task for task in network.classes if task != "acc"]).to(training_device(config.trainer))
+    return network.keeping([task for task in network.classes if task != "acc"])
 
 
 def _tune(run: RunFolder, config: RunConfig, untuned: Detector, choice: Choice, data: SoundDataModule) -> Detector:
     """Save the detector with the post-processing that suits it best on validation, and its scores there."""
-    predictions, reference = predict(untuned, data.validation), reference_of(data.validation)
+    predictions, reference = predict_source(untuned, data.validation_source, config.cache_dir)
     run.validation.save(predictions, reference)
     post_processing = with_tuned_thresholds(
         config.post_processing.tuned(predictions, reference), predictions, reference

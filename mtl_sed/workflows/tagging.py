@@ -5,23 +5,26 @@ import json
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 from filelock import FileLock, Timeout
 
 from mtl_sed import ranks
 from mtl_sed.data.corpus import Corpus, Source, labels_digest
+from mtl_sed.data.inventory import Inventory
 from mtl_sed.detector import Detector
-from mtl_sed.errors import UserError
 from mtl_sed.files import fingerprint
 from mtl_sed.tables import write_table
 from mtl_sed.training.curves import Listener
 from mtl_sed.weighting import Weighting
-from mtl_sed.workflows.assemble import clips_for, with_its_front_end
+from mtl_sed.workflows.assemble import clips_for
 from mtl_sed.workflows.config import CsvSettings, PseudoLabelSettings, Recipe, RunConfig
-from mtl_sed.workflows.fit import training_device
-from mtl_sed.workflows.identity import identity
+from mtl_sed.workflows.identity import flattened
+from mtl_sed.workflows.preparation import Preparation
 from mtl_sed.workflows.results import predict
 from mtl_sed.workflows.run_folder import RunFolder
 from mtl_sed.workflows.stage import claimed, run_stage
@@ -29,27 +32,25 @@ from mtl_sed.workflows.stage import claimed, run_stage
 log = logging.getLogger(__name__)
 
 
-def stage1_pseudo_labels(config: RunConfig, recipe: Recipe, corpus: Corpus, listener: Listener) -> Path:
+def stage1_pseudo_labels(prepared: Preparation, listener: Listener) -> Path:
     """Jobs that need the same tagger share its folder: one trains it while the others wait."""
-    usable = corpus.without_leaks()
+    config, usable = prepared.config, prepared.corpus.without_leaks()
+    assert config.stage1 is not None
     unlabelled = [source for source in usable.training if source.kind == "unlabelled" and source.clips]
-    if not unlabelled:
-        raise UserError(
-            f"experiment={config.experiment} pseudo-labels unlabelled clips, and dataset={config.dataset.name} has none"
-        )
-    run = RunFolder(config.stage1_dir / ranks.on_first(lambda: _key(recipe, usable)))
+    tagger = Preparation.of(_as_run(config, config.stage1), prepared.corpus)
+    run = RunFolder(ranks.on_first(partial(_folder, tagger, config.stage1, unlabelled)))
+    tagger = replace(tagger, config=tagger.config.model_copy(update={"run_dir": run.path}))
     with ExitStack() as held:
         ranks.on_first(lambda: _await_turn(run, held))
         if ranks.on_first(run.metrics.exists):
             log.info("Stage 1 has run before, in %s", run.path)
         else:
             log.info("Stage 1, in %s", run.path)
-            tagger = with_its_front_end(_as_run(config, recipe, run.path))
-            with claimed(run, tagger):
-                if results := run_stage(tagger, corpus, listener):
+            with claimed(tagger):
+                if results := run_stage(tagger, listener):
                     scores = ", ".join(f"{key} {results.metrics[key]:.4f}" for key in ("tag_f1_macro", "tag_map"))
                     log.info("Stage 1 on the test set: %s", scores)
-        ranks.on_first(lambda: _label(run, recipe, unlabelled, config.cache_dir))
+        ranks.on_first(lambda: _label(run, tagger.device, unlabelled, config.cache_dir))
     return run.pseudo_labels
 
 
@@ -63,10 +64,10 @@ def _await_turn(run: RunFolder, held: ExitStack) -> None:
         held.enter_context(lock.acquire())
 
 
-def _label(run: RunFolder, recipe: Recipe, unlabelled: Sequence[Source], cache_dir: Path) -> None:
+def _label(run: RunFolder, device: torch.device, unlabelled: Sequence[Source], cache_dir: Path) -> None:
     if run.pseudo_labels.exists():
         return
-    tagger = Detector.load(run.path, training_device(recipe.trainer))
+    tagger = Detector.load(run.path, device)
     predictions = predict(tagger, clips_for(tagger.network, unlabelled, cache_dir))
     rows = []
     for clip, scores in zip(predictions.clips, predictions.clip_scores["tags"], strict=True):
@@ -76,16 +77,28 @@ def _label(run: RunFolder, recipe: Recipe, unlabelled: Sequence[Source], cache_d
     write_table(run.pseudo_labels, ("filename", "event_labels", "confidences"), rows)
 
 
-def _key(recipe: Recipe, corpus: Corpus) -> str:
+def _folder(tagger: Preparation, recipe: Recipe, unlabelled: Sequence[Source]) -> Path:
+    """Named by the tagger's identity, its data and the clips that it labels, unless a run of format 1 is there."""
+    config = tagger.config
+    if (earlier := config.stage1_dir / _key_in_format_1(recipe, tagger.corpus.without_leaks())).exists():
+        return earlier
+    labelled = Inventory.of(tagger.usable, unlabelled, None, config.cache_dir)
+    return config.stage1_dir / _key([tagger.key, labelled.digest])
+
+
+def _key_in_format_1(recipe: Recipe, corpus: Corpus) -> str:
     clips = [clip for _, source in corpus.sources() for clip in source.clips]
     files = [clip.audio for clip in clips]
     if recipe.pretrained and Path(recipe.pretrained).is_file():
         files.append(Path(recipe.pretrained))
-    content = [identity(recipe.model_dump(mode="json")), labels_digest(clips), [*map(fingerprint, files)]]
+    return _key([flattened(recipe.model_dump(mode="json")), labels_digest(clips), [*map(fingerprint, files)]])
+
+
+def _key(content: object) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _as_run(config: RunConfig, recipe: Recipe, run_dir: Path) -> RunConfig:
+def _as_run(config: RunConfig, recipe: Recipe) -> RunConfig:
     """Nothing of stage 2 is left in it, so whichever job of a sweep comes first writes the same run."""
     return config.model_copy(
         update=dict(recipe)
@@ -97,6 +110,6 @@ def _as_run(config: RunConfig, recipe: Recipe, run_dir: Path) -> RunConfig:
             "stage1": None,
             "logger": CsvSettings(),
             "pseudo_labels": PseudoLabelSettings(file=None, quota="unlabelled"),
-            "run_dir": run_dir,
+            "run_dir": config.stage1_dir,  # until its own folder is known
         }
     )

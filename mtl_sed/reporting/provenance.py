@@ -1,0 +1,39 @@
+"""What a report's rows really ran, and on which data, so that none passes for a paper's system by its name alone."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from mtl_sed.errors import some
+from mtl_sed.reporting.pooling import Row, system_names
+from mtl_sed.reporting.published import paper_for
+
+MOST_CHANGES = 25  # in a sentence; scores.csv has all of them
+UNKNOWN = "not one of mtl-sed's experiments, so see its config.yaml"
+
+
+def changes_of(row: Row) -> str:
+    changes = row.runs[0].changes
+    return UNKNOWN if changes is None else " ".join(changes)
+
+
+def data_of(row: Row) -> str:
+    """A folder in DESED's or TUT's layout need not hold that corpus."""
+    is_other = row.settings["dataset.name"] in ("desed", "tut") and not paper_for(row)
+    return row.runs[0].dataset + (", which is not the paper's whole test set" if is_other else "")
+
+
+def what_ran(rows: Sequence[Row]) -> list[str]:
+    """For each experiment, the changes that all of its rows have, since their names give the rest. Then the data."""
+    by_experiment, by_data = defaultdict(list), defaultdict(list)
+    for name, row in zip(system_names(rows), rows, strict=True):
+        by_experiment[row.settings["experiment"]].append(row.runs[0].changes)
+        by_data[data_of(row)].append(name)
+    lines = []
+    for experiment, (first, *others) in by_experiment.items():
+        if first is None:
+            lines.append(f"{experiment} is {UNKNOWN}.")
+        elif shared := [change for change in first if all(change in (other or ()) for other in others)]:
+            lines.append(f"{experiment} here differs from experiment={experiment} in: {some(shared, MOST_CHANGES)}.")
+    for data, names in by_data.items():
+        lines.append(f"Data{f' of {some(dict.fromkeys(names))}' if len(by_data) > 1 else ''}: {data}.")
+    return lines

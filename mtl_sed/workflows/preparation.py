@@ -1,0 +1,90 @@
+"""All that is known about a run before anything is written: its device, its data, and the settings that follow."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mtl_sed.data.corpus import Corpus
+from mtl_sed.data.inventory import Inventory
+from mtl_sed.data.module import require_trainable
+from mtl_sed.data.pseudo_labels import with_pseudo_labels
+from mtl_sed.detector import WEIGHTS_FILE, model_folder
+from mtl_sed.digests import digests_of
+from mtl_sed.errors import UserError
+from mtl_sed.nn.pretrained import RELEASES
+from mtl_sed.workflows.assemble import read_corpus, require_labels, with_its_front_end
+from mtl_sed.workflows.config import RunConfig
+from mtl_sed.workflows.data_rules import following_the_data
+from mtl_sed.workflows.earlier_run import earlier_run, require_unheard
+from mtl_sed.workflows.fit import training_device
+from mtl_sed.workflows.identity import identity
+from mtl_sed.workflows.run_folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Preparation:
+    config: RunConfig
+    device: torch.device
+    corpus: Corpus  # as it was read
+    usable: Corpus  # in clips, without leaks, and with the pseudo-labels of a user's file
+    inventory: Inventory
+
+    @classmethod
+    def of(cls, config: RunConfig, corpus: Corpus | None = None) -> "Preparation":
+        """Refuses a GPU that does not work and unfit data now, and not after hours of stage 1."""
+        device, config = training_device(config.trainer), _keeping_stored_choices(config)
+        corpus = corpus or read_corpus(config)
+        require_labels(config, corpus)
+        require_trainable(corpus, config.quotas)
+        config = with_its_front_end(config)
+        if run := earlier_run(config):
+            require_unheard(run, corpus)
+        file = config.pseudo_labels.file
+        labelled = with_pseudo_labels(corpus, file, config.pseudo_labels.quota) if file else corpus
+        usable = labelled.in_clips(config.model.features.clip_seconds).without_leaks()
+        if config.runs_stage1 and not any(source.clips for source in usable.training if source.kind == "unlabelled"):
+            needs = f"experiment={config.experiment} pseudo-labels unlabelled clips"
+            raise UserError(f"{needs}, and dataset={config.dataset.name} has none; experiment=fdy_mtl needs none")
+        config = RunConfig.parse(following_the_data(config.model_dump(mode="json"), usable, config.runs_stage1))
+        trained = [source for source in usable.training if config.runs_stage1 or config.quotas.get(source.kind)]
+        inventory = Inventory.of(usable, [s for s in trained if s.clips], _pretrained_weights(config), config.cache_dir)
+        return cls(config, device, corpus, usable, inventory)
+
+    @property
+    def run(self) -> RunFolder:
+        return RunFolder(self.config.run_dir)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.config.model_dump(mode="json")
+
+    @property
+    def key(self) -> str:
+        """The same for runs that have the same result."""
+        content = json.dumps([identity(self.settings), self.inventory.digest], sort_keys=True)
+        return hashlib.sha256(content.encode()).hexdigest()[:16]
+
+
+def _keeping_stored_choices(config: RunConfig) -> RunConfig:
+    """A run that has begun keeps what makes no difference to a new one, but has shaped its split or its checkpoint."""
+    run = RunFolder(config.run_dir)
+    if not (run.has_progress and run.config.exists()):
+        return config
+    stored, settings = run.read_config(), config.model_dump(mode="json")
+    settings["dataset"] = config.dataset.resuming(stored["dataset"]).model_dump(mode="json")
+    if stored["grouping"] == settings["grouping"]:  # in any order, which is that of the network's outputs
+        settings["grouping"] = stored["grouping"]
+    as_stored = settings | {"model": settings["model"] | {"shared_blocks": stored["model"].get("shared_blocks")}}
+    return RunConfig.parse(as_stored if identity(as_stored) == identity(settings) else settings)
+
+
+def _pretrained_weights(config: RunConfig) -> str | None:
+    if config.pretrained is None or config.pretrained in RELEASES:
+        return config.pretrained
+    path = Path(config.pretrained).expanduser()
+    path = model_folder(path) / WEIGHTS_FILE if path.is_dir() else path
+    return digests_of([path], config.cache_dir)[path]
