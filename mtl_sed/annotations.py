@@ -16,6 +16,7 @@ Value = TypeVar("Value")
 
 BLANKS = {"", "nan", "na", "n/a"}  # how pandas and R write an empty field
 ROUNDING_SECONDS = 0.01
+LATEST_SECONDS = 1e12  # far beyond any clock, and still precise to a millisecond
 
 
 class Row(NamedTuple, Generic[Value]):
@@ -66,13 +67,15 @@ class Vocabulary:
 def parse_event(table: Table, line: int, cells: list[str], vocabulary: Vocabulary) -> Event | None:
     """The event in the cells onset, offset and label; None if all are empty, which marks a clip with no events."""
     onset_text, offset_text, label = cells
-    if all(cell.lower() in BLANKS for cell in cells):
+    if BLANKS.issuperset(map(str.lower, cells)):
         return None
     onset, offset = table.number(line, "onset", onset_text), table.number(line, "offset", offset_text)
     if onset < 0:
         raise table.error(line, f"the onset {onset_text} is negative")
     if offset < onset:
         raise table.error(line, f"the offset {offset_text} is before its onset {onset_text}")
+    if offset > LATEST_SECONDS:
+        raise table.error(line, f"the offset {offset_text} is too large for a time in seconds")
     return Event(vocabulary.resolve(table, line, label), onset, offset)
 
 

@@ -46,29 +46,36 @@ def label_files(path: Path) -> list[Path]:
 
 def event_tables(path: Path) -> Iterator[Table]:
     """A file that does not name its audio is about the recording with its own name."""
-    points = []
+    points: list[str] = []
     for file in label_files(path):
-        lines = read_lines(file)
-        if (kind := format_of(file, lines)) == "dcase":
-            yield parse_table(file, lines, EVENT_COLUMNS)
-            continue
         own_name = RAVEN_ENDING.sub("", str(file.relative_to(path).with_suffix("")) if file != path else file.stem)
-        table = Table(file, list(EVENT_COLUMNS), [], [])
-        for line, filename, onset, offset, label in (_raven if kind == "raven" else _audacity)(file, lines, own_name):
-            if onset == offset:
-                points.append(f"{file.name}, line {line}")
-                offset = round(onset + POINT_SECONDS, 6)
-            table.lines.append(line)
-            table.rows.append([filename, str(onset), str(offset), label])
-        yield table if table.rows else Table(file, table.header, [1], [[own_name, "", "", ""]])
+        yield _event_table(file, own_name, points)
     if points:
         log.info("Each point label is read as an event of %g s: %s", POINT_SECONDS, some(points, separator="; "))
+
+
+def _event_table(file: Path, own_name: str, points: list[str]) -> Table:
+    """The place of each point label is added to `points`."""
+    lines = read_lines(file)
+    if (kind := format_of(file, lines)) == "dcase":
+        return parse_table(file, lines, EVENT_COLUMNS)
+    selections = (_raven if kind == "raven" else _audacity)(file, lines, own_name)
+    del lines  # the reader lets go of them too, once it has split them into cells
+    table = Table(file, list(EVENT_COLUMNS), [], [])
+    for line, filename, onset, offset, label in selections:
+        if onset == offset:
+            points.append(f"{file.name}, line {line}")
+            offset = round(onset + POINT_SECONDS, 6)
+        table.lines.append(line)
+        table.rows.append([filename, str(onset), str(offset), label])
+    return table if table.rows else Table(file, table.header, [1], [[own_name, "", "", ""]])
 
 
 def _audacity(path: Path, lines: list[str], filename: str) -> Iterator[Selection]:
     # A line that starts with a backslash holds the frequencies of the label above it.
     lines = ["" if line.lstrip().startswith("\\") else line for line in lines]
     table = parse_table(path, lines, [*EVENT_COLUMNS[1:], "rest"], has_header=False)
+    del lines
     for line, (onset, offset, label, rest) in table.cells(*table.header):
         if rest:
             raise table.error(line, "more cells than a label track's start, end and label")
@@ -78,6 +85,7 @@ def _audacity(path: Path, lines: list[str], filename: str) -> Iterator[Selection
 def _raven(path: Path, lines: list[str], own_name: str) -> Iterator[Selection]:
     """A selection has a row for each view. They overlap, and so become one event."""
     table = parse_table(path, lines, RAVEN_TIMES)
+    del lines
     if not table.rows:
         return
     if not table.has("event_label"):

@@ -6,10 +6,11 @@ import logging
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ SEPARATORS = "\t;,|"
 TABLE_SUFFIXES = {"tsv", "csv", "txt"}
 NOT_TABLES = {".xlsx", ".xls", ".ods", ".numbers", ".json"}
 TITLE_LINES = 30
+CELLS_SHARED = 10_000  # a cell that equals one of this many recent ones, as names and labels do, is stored once
 _SECONDS = r"(_?time)?_?([(\[]?(s|secs?|seconds)[)\]]?)?"
 _LABEL = r"(event_|sound_)?(label|class)|event|sound|annotation|species|common_name|category"
 OTHER_NAMES = {  # of a column, folded
@@ -71,8 +73,8 @@ class Table:
 
     def cells(self, *columns: str) -> Iterator[tuple[int, list[str]]]:
         """Each row's line number and its cells in the named columns."""
-        folded = [fold(name) for name in self.header]
-        indices = [folded.index(fold(column)) for column in columns]
+        places = {fold(name): index for index, name in reversed([*enumerate(self.header)])}
+        indices = [places[fold(column)] for column in columns]
         for line, row in zip(self.lines, self.rows, strict=True):
             yield line, [row[index] for index in indices]
 
@@ -115,7 +117,9 @@ def read_lines(path: Path) -> list[str]:
     readings = charset_normalizer.from_bytes(path.read_bytes(), threshold=math.inf, cp_isolation=ENCODINGS)
     if not readings:
         raise UserError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text; save it as CSV in UTF-8")
-    return list(io.StringIO(str(min(readings, key=lambda text: ENCODINGS.index(text.encoding))), newline=None))
+    encoded = str(min(readings, key=lambda text: ENCODINGS.index(text.encoding))).encode()
+    del readings  # each is a copy of the whole file
+    return list(io.TextIOWrapper(io.BytesIO(encoded), "utf-8"))
 
 
 def read_table(path: Path, columns: Sequence[str], has_header: bool = True) -> Table:
@@ -130,17 +134,24 @@ def parse_table(path: Path, lines: list[str], columns: Sequence[str], has_header
     reader = csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=True, strict=True)
     try:
         table = Table(path, [cell.strip() for cell in (next(reader) if has_header else columns)], [], [])
-        names = [fold(name) for name in table.header if name]
-        if repeated := [name for name in names if names.count(name) > 1]:
+        names = Counter(fold(name) for name in table.header if name)
+        if repeated := [name for name, times in names.items() if times > 1]:
             raise table.error(skipped + 1, f"the column {repeated[0]} appears twice")
+        strip = lru_cache(CELLS_SHARED)(str.strip)
         for raw in reader:
-            if any(row := [cell.strip() for cell in raw]) and row != table.header:
+            if any(row := [*map(strip, raw)]) and row != table.header:
                 table.lines.append(skipped + reader.line_num)
                 table.rows.append(row)
     except csv.Error as error:
         raise UserError(f"{path} has a stray quotation mark or is not a table: {error}") from None
     has_suffixes = any(AUDIO_FILE.search(cell) for row in table.rows[:TITLE_LINES] for cell in row)
-    while has_header and len(table.rows) > 1 and _is_footer(table, has_suffixes):
+
+    @cache
+    def notes_are_clear() -> bool:
+        """Where names have spaces and no suffix, a note cannot be told from a clip with no events."""
+        return has_suffixes or not any(PROSE.search(row[0]) for row in table.rows if any(row[1:]))
+
+    while has_header and len(table.rows) > 1 and _is_footer(table.rows[-1], has_suffixes, notes_are_clear):
         log.info("%s, line %d: skipped as a total or a note", path, table.lines.pop())
         table.rows.pop()
     width = max(index for index, name in enumerate(table.header) if name) + 1
@@ -178,16 +189,14 @@ def _places(folded_header: list[str], column: str) -> list[int]:
     return [index for index, name in enumerate(folded_header) if pattern and re.fullmatch(pattern, name)]
 
 
-def _is_footer(table: Table, has_suffixes: bool) -> bool:
+def _is_footer(row: list[str], has_suffixes: bool, notes_are_clear: Callable[[], bool]) -> bool:
     """Whether the last row is a total or a note that cannot be taken for a clip."""
-    row = table.rows[-1]
     if any(map(AUDIO_FILE.search, row)):
         return False
     text, *others = filter(None, row)
     if TOTAL.match(text) if has_suffixes else TOTAL.fullmatch(text.rstrip(": ")):
         return True
-    is_prose = not others and PROSE.search(text) is not None
-    return is_prose and (has_suffixes or not any(PROSE.search(other[0]) for other in table.rows if any(other[1:])))
+    return not others and PROSE.search(text) is not None and notes_are_clear()
 
 
 def as_text(cell: str, guard: str = "'") -> str:

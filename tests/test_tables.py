@@ -59,6 +59,7 @@ def test_a_table_reads_the_same_however_it_was_saved(saved, text):
         ("c.wav\t1\t2\t", "the label is empty"),
         ("c.wav\t\t2\tDog", "onset must be a number"),
         ("c.wav\t1\tinf\tDog", "offset must be a number"),
+        ("c.wav\t1\t1e308\tDog", "the offset 1e308 is too large"),
         ("c.wav\t1\t1,500\tDog", "offset '1,500' is ambiguous"),
         ("\t1\t2\tDog", "the filename is empty"),
         ("Kitchen\t\t\t", "'Kitchen' is not a row"),

@@ -1,5 +1,7 @@
 """Frame scores as DCASE submissions hold them: a table for each clip, with onset, offset and a column per class."""
 
+import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +10,7 @@ from mtl_sed.errors import UserError
 from mtl_sed.files import require_unused
 from mtl_sed.labels import clip_name
 from mtl_sed.scoring.frame_scores import FrameScores
-from mtl_sed.tables import TABLE_SUFFIXES, Table, fold, read_table, write_table
+from mtl_sed.tables import TABLE_SUFFIXES, fold, read_table, write_table
 
 TIME_COLUMNS = ("onset", "offset")
 EDGE_TOLERANCE = 1e-4  # seconds between a frame's offset and the next one's onset
@@ -34,29 +36,47 @@ def write_score_files(scores: FrameScores, folder: Path) -> None:
 def read_score_files(folder: Path) -> FrameScores:
     """A clip is named after its file."""
     paths = tables_in(folder)
-    classes = _classes(read_table(paths[0], TIME_COLUMNS))
+    classes: list[str] = []
     clips: dict[str, tuple[np.ndarray, np.ndarray]] = {}
     for path in paths:
-        table, name = read_table(path, TIME_COLUMNS), clip_name(path.stem)
-        if name in clips:
+        if (name := clip_name(path.stem)) in clips:
             raise UserError(f"{path} is the second score file for the clip {name}")
-        if set(map(fold, _classes(table))) != set(map(fold, classes)):
+        labels, numbers = _read_plain(path) or _read_any(path)
+        classes = classes if clips else labels
+        columns = {fold(label): column for column, label in enumerate(labels, len(TIME_COLUMNS))}
+        if columns.keys() != set(map(fold, classes)):
             raise UserError(f"{path} does not have the same class columns as {paths[0]}")
-        clips[name] = _edges_and_scores(table, classes)
+        clips[name] = np.append(numbers[:, 0], numbers[-1, 1]), numbers[:, [columns[fold(c)] for c in classes]]
     return FrameScores.join(classes, clips)
 
 
-def _classes(table: Table) -> list[str]:
-    return [name for name in table.header if name and fold(name) not in TIME_COLUMNS]
+def _read_plain(path: Path) -> tuple[list[str], np.ndarray] | None:
+    """As `_read_any`, for a faultless file as `write_score_files` writes it. It keeps no text, so any size will do."""
+    with suppress(ValueError), warnings.catch_warnings(action="ignore"), path.open(encoding="utf-8-sig") as file:
+        header = [name.strip() for name in file.readline().split("\t")]
+        is_plain = all(name and '"' not in name for name in header) and len({*map(fold, header)}) == len(header)
+        if is_plain and tuple(header[:2]) == TIME_COLUMNS:
+            numbers = np.loadtxt(file, delimiter="\t", comments=None, ndmin=2)
+            if numbers.shape[1] == len(header) and np.isfinite(numbers).all() and not _misplaced(numbers).size:
+                return header[2:], numbers
+    return None
 
 
-def _edges_and_scores(table: Table, classes: list[str]) -> tuple[np.ndarray, np.ndarray]:
+def _read_any(path: Path) -> tuple[list[str], np.ndarray]:
+    """The classes, and each frame's onset, offset and scores, in the order of time."""
+    table = read_table(path, TIME_COLUMNS)
     if not table.rows:
-        raise UserError(f"{table.path} has no frames")
+        raise UserError(f"{path} has no frames")
+    classes = [name for name in table.header if name and fold(name) not in TIME_COLUMNS]
     numbers = table.numbers(*TIME_COLUMNS, *classes)
     order = numbers[:, 0].argsort(kind="stable")
-    onsets, offsets = numbers[order, 0], numbers[order, 1]
-    edges = np.append(onsets, offsets[-1])
-    if (wrong := np.flatnonzero((offsets <= onsets) | (np.abs(offsets - edges[1:]) > EDGE_TOLERANCE))).size:
+    numbers = numbers[order]
+    if (wrong := _misplaced(numbers)).size:
         raise table.error(table.lines[order[wrong[0]]], "a frame must end after its onset, and where the next begins")
-    return edges, numbers[order, 2:]
+    return classes, numbers
+
+
+def _misplaced(numbers: np.ndarray) -> np.ndarray:
+    onsets, offsets = numbers[:, 0], numbers[:, 1]
+    gaps = np.abs(offsets - np.append(onsets[1:], offsets[-1]))
+    return np.flatnonzero((offsets <= onsets) | (gaps > EDGE_TOLERANCE))

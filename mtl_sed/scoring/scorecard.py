@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from statistics import fmean
 
 import numpy as np
@@ -39,7 +40,7 @@ class Scorecard:
 
     def add_psds(self, operating_points: Iterable[Detections]) -> None:
         clips, classes = list(self.reference.events), self.reference.classes
-        self._add_psds((Spans.of(detections, clips, classes) for detections in operating_points), clips)
+        self._add_psds(map(partial(Spans.of, clips=clips, classes=classes), operating_points), clips)
 
     def _add_psds(self, operating_points: Iterable[Spans], clips: Sequence[str]) -> None:
         truth = Spans.of(self.reference.events, clips, self.reference.classes)

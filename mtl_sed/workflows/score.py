@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path, PureWindowsPath
 from typing import TypeVar
 
@@ -13,6 +14,7 @@ from mtl_sed.annotations import Row, Vocabulary, event_rows, events_by_file, pas
 from mtl_sed.errors import UserError, some
 from mtl_sed.label_formats import format_of, label_files
 from mtl_sed.labels import Event, clip_name
+from mtl_sed.scoring.frame_scores import Detections
 from mtl_sed.scoring.psds import THRESHOLDS
 from mtl_sed.scoring.reference import Reference
 from mtl_sed.scoring.score_files import read_score_files, tables_in
@@ -39,19 +41,24 @@ def score_detections(reference_path: Path, durations_path: Path | None, path: Pa
     card = _scorecard(listed, listed, durations)
     given = _by_clip(read_durations(durations_path), durations_path, name_of) if durations_path else durations
     _mention_late(rows, given, name_of)
-    points = []
-    for file in tables_in(path) if by_threshold else [path]:
-        points.append(_by_clip(read_events(file, [*extra, *card.reference.classes]), file, name_of))
-        _require_listed(points[-1], listed, file)
+    del rows, by_file, given  # to make room for the detections
+
+    def read(file: Path) -> Detections:
+        detections = _by_clip(read_events(file, [*extra, *card.reference.classes]), file, name_of)
+        _require_listed(detections, listed, file)
+        return detections
+
     if by_threshold:
-        if len(points) != len(THRESHOLDS):
+        files = tables_in(path)
+        card.add_psds(map(read, files))
+        if len(files) != len(THRESHOLDS):
             log.warning(
-                "This PSDS is from %d operating points, and published ones from %d.", len(points), len(THRESHOLDS)
+                "This PSDS is from %d operating points, and published ones from %d.", len(files), len(THRESHOLDS)
             )
-        card.add_psds(points)
     else:
-        card.add_f1_scores(points[0])
-        card.add_frame_counts(points[0])
+        detections = read(path)
+        card.add_f1_scores(detections)
+        card.add_frame_counts(detections)
     return card
 
 
@@ -110,10 +117,11 @@ def _mention_late(
     rows: Iterable[Row[Event | None]], durations: Mapping[str, float], name_of: Naming = clip_name
 ) -> None:
     """They stay as they are: published scores count the few that DESED has."""
-    if late := past_the_end(rows, lambda filename: durations.get(name_of(filename), math.inf)):
+    if durations and (late := past_the_end(rows, lambda filename: durations.get(name_of(filename), math.inf))):
         log.warning("Some events of the reference outlast their clip:\n  %s", late)
 
 
+@lru_cache
 def _with_folders(filename: str) -> str:
     return (PureWindowsPath(filename).parent / clip_name(filename)).as_posix()
 
