@@ -94,7 +94,7 @@ def count_clip_segments(found: Sequence[Event], truth: Sequence[Event], seconds:
 
 def _add_clip(counts: Counts, found: Iterable[Event], truth: Iterable[Event], seconds: float, tolerance: float) -> None:
     """Walk from one edge of an event to the next. Between two edges, all segments count alike."""
-    edges = []  # the segment, the class, and the change in its detections and in its events
+    edges: list[tuple[int, str, int, int]] = []  # the segment, the class, the change in its detections and its events
     for events, detected, present in ((found, 1, 0), (truth, 0, 1)):
         for label, onset, offset in events:
             first, stop = math.floor(onset / seconds + tolerance), math.ceil(offset / seconds - tolerance)

@@ -22,15 +22,14 @@ from mtl_sed.scoring.spans import Spans
 
 Result = TypeVar("Result")
 _kernel = numba.njit(cache=True, nogil=True)
+# The columns of a table of changes. The cross-triggers on class i are in column CROSS_TRIGGERS + i.
+HITS, FALSE_POSITIVES, CROSS_TRIGGERS = range(3)
 
 
 def for_each_class(function: Callable[[str], Result], classes: Iterable[str]) -> dict[str, Result]:
     classes = list(classes)
     with ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS) as pool:  # type: ignore[attr-defined]
         return dict(zip(classes, pool.map(function, classes), strict=True))
-
-
-HITS, FALSE_POSITIVES, CROSS_TRIGGERS = range(3)  # the columns of changes: the last is the first of one for each class
 
 
 class Changes(NamedTuple):
@@ -100,12 +99,13 @@ class ExactScorer:
             amounts = np.bincount(places, np.concatenate([hit[found], np.ones(len(nodes)), -np.ones(joined.sum())]))
             kept = np.flatnonzero(amounts)
             kept = kept[(-values[unique[kept] // width]).argsort(kind="stable")]
-            by_scenario.append(Changes(*np.array([*np.divmod(unique[kept], width), amounts[kept]], np.int32)))
+            entries = (*np.divmod(unique[kept], width), amounts[kept])
+            by_scenario.append(Changes(*(column.astype(np.int32) for column in entries)))
         return by_scenario
 
     def _judge(self, label: str, values: np.ndarray, itemise: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         fixed = (self._events, self._reaches, self._scenarios, self._costs)
-        costs, hits, errors = _changes(values, *self._frames, self._numbers[label], *fixed, itemise)
+        costs, hits, errors = _changes(values, self._frames, self._numbers[label], *fixed, itemise)
         return costs, hits, errors.reshape(-1, 4)
 
 
@@ -120,9 +120,7 @@ def class_curves(scores: FrameScores, reference: Reference) -> dict[str, dict[st
 @_kernel
 def _changes(
     values: np.ndarray,
-    frame_bounds: np.ndarray,
-    onsets: np.ndarray,
-    offsets: np.ndarray,
+    frames: tuple[np.ndarray, np.ndarray, np.ndarray],
     target: int,
     events: _Events,
     reaches: np.ndarray,
@@ -134,15 +132,16 @@ def _changes(
 
     To `itemise` is to list the errors behind that rate too, each as its scenario, node, parent and column.
     """
+    frame_bounds, onsets, offsets = frames
     bounds, labels, event_onsets, event_offsets, seconds_before, track_firsts, by_onset = events
     costs = np.zeros((len(scenarios), len(values)))
     hits = np.zeros((len(scenarios), len(values)), np.int32)
-    errors = [0] * 0
+    errors = [0] * 0  # an empty list that Numba knows to hold integers
     nearby = np.empty(len(labels), np.int64)  # the events of other classes that may reach the node's end
     for clip in range(len(frame_bounds) - 1):
         tree = _detection_tree(values, onsets, offsets, frame_bounds[clip], frame_bounds[clip + 1])
         nodes, parents, starts, ends = tree
-        own_first = own_stop = bounds[clip]
+        own_first = own_stop = bounds[clip]  # of the target class's events
         while own_stop < bounds[clip + 1] and labels[own_stop] <= target:
             own_first += labels[own_stop] < target
             own_stop += 1
@@ -162,6 +161,7 @@ def _changes(
                 cost = column_costs[FALSE_POSITIVES]
                 if itemise:
                     errors.extend((scenario, node, parent, FALSE_POSITIVES))
+                # Take in the events that have begun, drop those that no longer reach, and judge the tracks of the rest.
                 while cross_trigger_weight and upcoming < bounds[clip + 1] and event_onsets[by_onset[upcoming]] < end:
                     nearby[nearby_count] = by_onset[upcoming]
                     nearby_count += labels[by_onset[upcoming]] != target
@@ -192,8 +192,10 @@ def _changes(
 def _overlap(
     onsets: np.ndarray, offsets: np.ndarray, seconds_before: np.ndarray, first: int, stop: int, start: float, end: float
 ) -> tuple[int, float]:
-    """Of one track's events from `first` to `stop`, which start before `end`: the first that lasts beyond `start`,
-    and the seconds that they cover between the two times."""
+    """The first event that overlaps the stretch from `start` to `end`, and how many of its seconds events cover.
+
+    `first` to `stop` are the events of one track that begin before `end`.
+    """
     if first == stop or offsets[stop - 1] <= start:
         return stop, 0.0
     last = high = stop - 1

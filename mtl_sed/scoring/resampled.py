@@ -16,6 +16,7 @@ from mtl_sed.scoring.psds import INSTABILITY_WEIGHT, MAX_FALSE_POSITIVES, SCENAR
 from mtl_sed.scoring.reference import Reference
 
 POINTS_AT_ONCE = 2_000_000  # events times draws: with many events, the draws are scored a few at a time
+FEWEST_DRAWS = 32  # at a time, since each batch is a pass over all changes
 
 
 def resampled_counts(by_clip: Sequence[Counts], weights: np.ndarray) -> np.ndarray:
@@ -57,10 +58,10 @@ def resampled_psds(scores: FrameScores, reference: Reference, weights: np.ndarra
         times = np.ascontiguousarray(weights[:, draws], np.int32)
         costs = np.vstack([false_cost[draws], cross_trigger_weight * cross_costs[:, draws]])
         most_hits = dict(zip(scorer.classes, events[:, draws].max(1).astype(int), strict=True))
-        points = for_each_class(lambda c: _cheapest(*by_class[c][index], times, costs, most_hits[c]), scorer.classes)
+        points = for_each_class(lambda c: _cheapest(by_class[c][index], times, costs, most_hits[c]), scorer.classes)
         return _areas(list(points.values()), events[:, draws])
 
-    size = max(1, int(POINTS_AT_ONCE / events.max(1).sum().clip(1)))
+    size = max(FEWEST_DRAWS, int(POINTS_AT_ONCE / events.max(1).sum().clip(1)))
     batches = [slice(first, first + size) for first in range(0, weights.shape[1], size)]
     return {
         f"{name}_exact": np.concatenate([areas(index, scenario.cross_trigger_weight, draws) for draws in batches])
@@ -69,19 +70,12 @@ def resampled_psds(scores: FrameScores, reference: Reference, weights: np.ndarra
 
 
 @numba.njit(cache=True, nogil=True)
-def _cheapest(
-    clips: np.ndarray,
-    columns: np.ndarray,
-    amounts: np.ndarray,
-    settled: np.ndarray,
-    weights: np.ndarray,
-    costs: np.ndarray,
-    most_hits: int,
-) -> np.ndarray:
+def _cheapest(entries: tuple[np.ndarray, ...], weights: np.ndarray, costs: np.ndarray, most_hits: int) -> np.ndarray:
     """The lowest effective false-positive rate at which each number of events is found, (hits + 1, draws).
 
-    The first four arrays are one class's changes. An entry is `settled` if it is the last one at its score.
+    The `entries` are one class's changes. One is `settled` if it is the last at its score.
     """
+    clips, columns, amounts, settled = entries
     draws = weights.shape[1]
     cheapest, hits, rates = np.full((most_hits + 1, draws), np.inf), np.zeros(draws, np.int32), np.zeros(draws)
     has_improved = False
