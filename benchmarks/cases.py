@@ -1,11 +1,10 @@
-"""Generated frame scores with their reference, and their form for sed_scores_eval."""
+"""Generated frame scores and detections with their reference, and their form for sed_scores_eval."""
 
 import numpy as np
-import pandas as pd
 from scipy.ndimage import gaussian_filter1d
 
 from mtl_sed.labels import Event, merge_overlaps
-from mtl_sed.scoring.frame_scores import FrameScores
+from mtl_sed.scoring.frame_scores import Detections, FrameScores
 from mtl_sed.scoring.psds import INSTABILITY_WEIGHT, MAX_FALSE_POSITIVES, SCENARIOS
 from mtl_sed.scoring.reference import Reference
 
@@ -33,7 +32,34 @@ def plausible_system(clips: int, classes: int = 10, seed: int = 0) -> tuple[Fram
     return FrameScores.join(labels, scores), Reference.of(events, events, durations)
 
 
+def many_events(events: int, clips: int, classes: int = 10) -> tuple[Reference, Detections]:
+    """Two events a second, none of which overlap within a class, and a detection near each."""
+    rng, each = np.random.default_rng(0), events // clips
+    truth, found = {}, {}
+    for clip in range(clips):
+        labels = [f"class_{index % classes}" for index in range(clip, clip + each)]
+        onsets = 0.5 * np.arange(each) + rng.uniform(0.3, 0.8, each)
+        spans = np.array([onsets, onsets + rng.uniform(0.7, 3, each)])
+        name = f"recording_{clip:07}_030.000_040.000.wav"
+        truth[name] = tuple(map(Event, labels, *spans.round(3).tolist()))
+        found[name] = tuple(map(Event, labels, *(spans + rng.uniform(-0.3, 0.3, spans.shape)).round(3).tolist()))
+    return Reference.of(truth, truth, dict.fromkeys(truth, 0.5 * each + 4)), found
+
+
+def long_system(events: int, classes: int = 10) -> tuple[FrameScores, Reference]:
+    """One recording. Its scores drift upwards, so the detections of falling thresholds nest deeply."""
+    reference, found = many_events(events, 1, classes)
+    ((name, seconds),), labels = reference.durations.items(), reference.classes
+    rng, edges = np.random.default_rng(0), np.arange(0, seconds, FRAME_SECONDS).round(3)
+    logits = np.linspace(-5, -2, len(edges) - 1)[:, None] + 0.3 * rng.standard_normal((len(edges) - 1, classes))
+    for label, onset, offset in found[name]:
+        logits[slice(*edges.searchsorted((onset, offset))), labels.index(label)] += rng.uniform(2, 7)
+    return FrameScores.join(labels, {name: (edges, 1 / (1 + np.exp(-logits)))}), reference
+
+
 def sed_scores_eval_inputs(scores: FrameScores, reference: Reference) -> tuple[dict, dict, dict]:
+    import pandas as pd
+
     tables = {}
     for index, clip in enumerate(scores.clips):
         frames = scores.frames_of(index)

@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.cases import plausible_system, sed_scores_eval_inputs, sed_scores_eval_psds
+from benchmarks.cases import long_system, plausible_system, sed_scores_eval_inputs, sed_scores_eval_psds
 from mtl_sed.annotations import read_durations, read_events
 from mtl_sed.labels import Event, clip_name
 from mtl_sed.scoring.frame_scores import FrameScores
 from mtl_sed.scoring.reference import Reference
+from mtl_sed.scoring.resampled import resampled_psds
 from mtl_sed.scoring.score_files import read_score_files
 from mtl_sed.scoring.scorecard import Scorecard
 from tests.factories import DESED_DATA, needs_desed_tables
@@ -65,10 +66,38 @@ def test_a_single_class_by_hand():
     assert exact(scores, reference).overall["psds1_exact"] == pytest.approx(0.1 * 0.5 + 0.9 * 1)
 
 
-def test_psds_eval_agrees_when_its_thresholds_separate_all_scores():
+def test_fixed_thresholds_agree_when_they_separate_all_scores():
     scores, reference = plausible_system(60, 3)
     scores = replace(scores, values=scores.values.round(1))
     card = exact(scores, reference)
     card.add_psds([scores.detect(level) for level in np.arange(-0.05, 1, 0.1)])
     assert card.overall["psds1"] == pytest.approx(card.overall["psds1_exact"], abs=1e-6)
     assert card.overall["psds2"] == pytest.approx(card.overall["psds2_exact"], abs=1e-6)
+
+
+@given(st.integers(0, 2**32), st.sampled_from([0, 0.02, 1]))
+def test_deeply_nested_detections_over_many_events_score_as_each_threshold_alone_does(seed, noise):
+    """Scores that rise or fall through a recording give detections that span many events, and end inside others."""
+    rng, classes, edges = np.random.default_rng(seed), ["a", "b", "c"], np.arange(61) * 30.0
+    values = np.linspace(*rng.random((2, 3)), 60) + noise * rng.random((60, 3))
+    times = [np.sort(rng.uniform(0, 1800, 2 * rng.integers(1, 40))).reshape(-1, 2) for _ in classes]
+    events = {"x": tuple(Event(c, *span) for c, spans in zip(classes, times, strict=True) for span in spans)}
+    scores = FrameScores.join(classes, {"x": (edges, values)})
+    card = exact(scores, Reference.of(events, events, {"x": 1800}))
+    card.add_psds(scores.detect(levels[:, None]) for levels in np.sort(values, 0) - 1e-12)
+    assert card.overall["psds1"] == pytest.approx(card.overall["psds1_exact"], abs=1e-9)
+    assert card.overall["psds2"] == pytest.approx(card.overall["psds2_exact"], abs=1e-9)
+
+
+def test_a_long_recording():
+    card = assert_equals_sed_scores_eval(*long_system(150, 7))
+    assert card.overall["psds2_exact"] > 0.05
+
+
+def test_draws_score_the_same_in_batches_of_any_size(monkeypatch):
+    scores, reference = plausible_system(30, 3)
+    weights = np.random.default_rng(0).integers(3, size=(30, 70)).astype(float)
+    together = resampled_psds(scores, reference, weights)
+    monkeypatch.setattr("mtl_sed.scoring.resampled.POINTS_AT_ONCE", 1)
+    for name, values in resampled_psds(scores, reference, weights).items():
+        assert values == pytest.approx(together[name], abs=1e-9) and values.std() > 0.01

@@ -92,3 +92,12 @@ def test_the_matching_is_the_largest_and_not_the_closest():
     truth = {"x": (Event("a", 0, 0.1), Event("a", 0.15, 0.25))}
     found = {"x": [Event("a", 0.15, 0.25), Event("a", 0.3, 0.4)]}
     assert f1_scores(found, Reference.of(truth, truth, {})).overall["collar_f1_micro"] == 1
+
+
+@pytest.mark.parametrize(("end", "tenths"), [(1.0, [(0, 1), (2, 5), (6, 7)]), (1.4, [(0, 1), (2, 4), (8, 12)])])
+def test_a_detection_that_lies_exactly_half_on_events_is_rounded_as_in_psds_eval(end, tenths):
+    """A plain sum and a correctly rounded sum of the three shares would both decide the other way."""
+    pytest.importorskip("psds_eval")
+    truth = {"x": tuple(Event("a", onset / 10, offset / 10) for onset, offset in tenths)}
+    reference, found = Reference.of(truth, truth, {}), {"x": [Event("a", 0, end)]}
+    assert f1_scores(found, reference).per_class["intersection_f1"] == psds_eval_f1(found, reference)

@@ -1,15 +1,18 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
+from benchmarks.cases import many_events
 from mtl_sed.annotations import write_durations, write_events
 from mtl_sed.labels import Event
 from mtl_sed.scoring.frame_scores import FrameScores
 from mtl_sed.scoring.score_files import write_score_files
 from mtl_sed.workflows.command import as_command
 from mtl_sed.workflows.score import score_detections
-from tests.factories import DESED_DATA, needs_desed_tables
+from tests.factories import DESED_DATA, PROJECT, needs_desed_tables
 
 VALIDATION = DESED_DATA / "metadata/validation/validation.tsv"
 DETECTIONS = DESED_DATA / "detections_fdy"
@@ -181,3 +184,48 @@ def test_files_of_one_name_are_told_apart_by_their_folders(command, tmp_path):
     (tmp_path / "d.csv").write_text(f"{header}./monday/a.flac,0,1,dog\ntuesday/a.flac,0,1,dog\n")
     output = command("score", "--reference", tmp_path / "r.csv", "--detections", tmp_path / "d.csv", "--json")
     assert json.loads(output)["frame_f1"] == pytest.approx(1 / 3)
+
+
+def test_a_late_or_long_event_is_counted_without_its_frames(score, table):
+    truth = table("truth.tsv", {"a.wav": [Event("cat", 0, 1e9), Event("dog", 1e9, 1e9 + 1)]})
+    metrics = score(truth, "--detections", table("found.tsv", {"a.wav": [Event("cat", 0, 5e8)]}))
+    assert_includes(metrics, frame_f1=2 / 3, frame_er=0.5, segment_f1_macro=1 / 3, intersection_f1=0.5)
+
+
+def test_one_long_recording_scores_as_its_parts_do(score, table, tmp_path):
+    reference, found = many_events(20_000, 400)
+
+    def joined(by_clip):
+        shifted = (Event(c, a + 32 * n, b + 32 * n) for n, clip in enumerate(by_clip.values()) for c, a, b in clip)
+        return {"all.wav": list(shifted)}
+
+    # Sixteenths of a second can be shifted with no rounding.
+    parts = [
+        {name: [Event(c, round(16 * a) / 16, round(16 * b) / 16) for c, a, b in clip] for name, clip in by_clip.items()}
+        for by_clip in (reference.events, found)
+    ]
+    metrics = []
+    for name, (truth, detections) in (("parts", parts), ("whole", map(joined, parts))):
+        write_durations(tmp_path / "durations.tsv", dict.fromkeys(truth, 32 * 400 / len(truth)))
+        files = table("truth.tsv", truth), table(f"{name}/found.tsv", detections)
+        metrics.append(score(files[0], "--detections", files[1]) | score(files[0], "--detections", files[1].parent))
+    assert metrics[1] == pytest.approx(metrics[0] | {"clips_scored": 1, "clips_listed": 1}, abs=1e-12)
+    assert 0.3 < metrics[0]["collar_f1_micro"] < 0.9 and 0.3 < metrics[0]["psds1"] < 0.9
+
+
+def test_plain_score_files_have_no_size_limit_and_read_as_any_others(score, table, tmp_path, monkeypatch):
+    truth, file = table("truth.tsv", TRUTH), write_scores(tmp_path / "scores", scale=0.7) / "a.tsv"
+    with monkeypatch.context() as patch:
+        patch.setattr("mtl_sed.tables.LARGEST_MEGABYTES", file.stat().st_size / 2e6)
+        plain = score(truth, "--scores", file.parent)
+    header, *rows = (",".join(line.split("\t")[::-1]) for line in file.read_text().splitlines())
+    file.write_text("\n".join([header, *rows[::-1]]))
+    assert score(truth, "--scores", file.parent) == plain
+    assert_includes(plain, psds1=1, frame_f1=1)
+
+
+def test_scoring_imports_neither_the_libraries_that_it_is_tested_against_nor_torch(table, tmp_path):
+    program = "import sys; from mtl_sed.cli import main; main(); print(*sys.modules)"
+    arguments = ["score", "--reference", table("truth.tsv", TRUTH), "--scores", write_scores(tmp_path / "scores")]
+    words = subprocess.check_output([sys.executable, "-c", program, *arguments, "--json"], cwd=PROJECT, text=True)
+    assert '"psds2":' in words and not {"psds_eval", "sed_eval", "pandas", "torch"} & set(words.split())
