@@ -12,6 +12,7 @@ import soxr
 from mtl_sed.containers import opened
 from mtl_sed.errors import UserError, some
 from mtl_sed.labels import Clip
+from mtl_sed.polarity import inverted_channels
 
 Item = TypeVar("Item")
 
@@ -52,11 +53,13 @@ def read_mono(path: Path, sample_rate: int, start: float = 0.0, seconds: float |
 def read_spans(path: Path, sample_rate: int, spans: Iterable[tuple[float, float | None]]) -> Iterator[np.ndarray]:
     """Each start and length as `read_mono` gives it. Spans in a row need no seek, which in an MP3 is a scan."""
     with opened(path) as file:
-        rate, position = file.samplerate, 0
+        rate, length, position = file.samplerate, file.frames, 0
         for start, seconds in spans:
             if (first := round(start * rate)) != position:
                 file.seek(first)
-            channels = read_frames(file, file.frames - first if seconds is None else round(seconds * rate))
+            wanted = length - first if seconds is None else min(length - first, round(seconds * rate))
+            if len(channels := read_frames(file, wanted)) < wanted:
+                raise UserError(f"{path} is cut short or damaged: it holds less than its {length / rate:.2f} s")
             position, mono = first + len(channels), mix_down(channels, path)
             yield mono if rate == sample_rate else soxr.resample(mono, rate, sample_rate)
 
@@ -67,12 +70,13 @@ def read_frames(file: soundfile.SoundFile, frames: int) -> np.ndarray:
 
 
 def mix_down(channels: np.ndarray, source: object) -> np.ndarray:
-    """(samples, channels) in int16 or float32 -> their mean in float32."""
+    """(samples, channels) in int16 or float32 -> their mean in float32, with any inverted channel put right."""
     is_whole = channels.dtype == np.int16
     if not (is_whole or np.isfinite(channels).all()):
         raise UserError(f"{source} holds samples that are NaN or infinite")
     mono = channels[:, 0].astype(np.float32)
-    for channel in channels.T[1:]:  # NumPy's mean over a short last axis is several times slower than this
-        mono += channel
+    inverted = inverted_channels(channels)
+    for index in range(1, channels.shape[1]):  # NumPy's mean over a short last axis is several times slower than this
+        (np.subtract if index in inverted else np.add)(mono, channels[:, index], out=mono)
     mono /= channels.shape[1] * (2**15 if is_whole else 1)
     return mono

@@ -1,16 +1,23 @@
 """Opening audio files, with care for the cases where libsndfile would lose audio without a word."""
 
 import io
+import mmap
 import os
 import re
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import soundfile
 
 from mtl_sed.errors import UserError
+from mtl_sed.files import fingerprint
 
+LONGEST_HOURS = 24
+UNKNOWN_FRAMES = 2**63 - 1  # the length of a FLAC file that was written to a pipe
+COUNTING_FRAMES = 2**16  # decoded at a time, to find that length
 # libsndfile reads what is left of a truncated WAV file, and only mentions the loss in its log.
 SHORT_DATA = re.compile(r"^ ?(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
 UNKNOWN_SIZE = 0x7FFF0000  # a header that was written to a pipe claims this or more
@@ -59,19 +66,76 @@ class _UnsizedMp3(io.FileIO):
 
 @contextmanager
 def opened(path: Path, to_its_end: bool = False) -> Iterator[soundfile.SoundFile]:
-    """Its `frames` are all that the file should hold. Reading an MP3 `to_its_end` shows whether more follows."""
-    if not path.is_file():
-        raise UserError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
+    """Its `frames` are all that the file should hold.
+
+    Reading `to_its_end` shows whether more follows in an MP3, and needs no length: `frames` may be UNKNOWN_FRAMES.
+    """
+    _require_file(path)
     with _opened(path) as file:
         if file.format != "MP3":
             _check_container(path, file)
-            yield file
+            require_bearable_length(path, stated_frames(file) / file.samplerate)
+            if file.format == "FLAC" and file.frames == UNKNOWN_FRAMES and not to_its_end:
+                with _with_its_length(path) as completed:
+                    yield completed
+            else:
+                yield file
             return
         with _UnsizedMp3(path) as unsized, _Sequential(unsized) as counted:
+            require_bearable_length(path, stated_frames(counted) / counted.samplerate)
             yield counted
             rest = unsized.read(2**20).strip(b"\0")
         if to_its_end and len(rest) > MP3_TRAILER_BYTES and b"APETAGEX" not in rest[:256]:
             raise _understated(path)
+
+
+def stated_frames(file: soundfile.SoundFile) -> int:
+    """0 if the header does not say."""
+    return 0 if file.frames == UNKNOWN_FRAMES else file.frames
+
+
+def require_bearable_length(source: object, seconds: float) -> None:
+    if seconds > 3600 * LONGEST_HOURS:
+        raise UserError(f"{source} lasts more than {LONGEST_HOURS} hours; split it, or encode it again if it does not")
+
+
+@contextmanager
+def _with_its_length(path: Path) -> Iterator[soundfile.SoundFile]:
+    """A FLAC file with the length filled into a private view of its header. Without one, some seeks fail."""
+    frames = _counted_frames(path.absolute(), fingerprint(path))
+    with path.open("rb") as raw, mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_COPY) as view:
+        end = view.find(b"fLaC") + 26  # the length is the 36 bits before this byte, which are 0
+        view[end - 5 : end] = (int.from_bytes(view[end - 5 : end]) | frames).to_bytes(5)
+        with _Sequential(view) as file:
+            yield file
+
+
+@cache
+def _counted_frames(path: Path, version: object) -> int:
+    """A run opens a file many times, and each `version` of it is decoded for its length once."""
+    frames = 0
+    with _opened(path) as file:
+        while count := len(file.read(COUNTING_FRAMES, "int16")):
+            frames += count
+            require_bearable_length(path, frames / file.samplerate)
+    if frames == 0:
+        raise UserError(f"{path} holds no audio")
+    return frames
+
+
+def _require_file(path: Path) -> None:
+    """Opening a FIFO would wait for ever, and libsndfile calls the other cases "System error"."""
+    try:
+        mode = path.stat().st_mode
+    except FileNotFoundError:
+        link = f" is a link to {path.readlink()}, which" if path.is_symlink() else ""
+        raise UserError(f"{path}{link} does not exist") from None
+    except OSError as error:
+        raise UserError(f"{path} cannot be read: {error.strerror}") from None
+    if not os.access(path, os.R_OK):
+        raise UserError(f"{path} cannot be read: Permission denied")
+    if not stat.S_ISREG(mode):
+        raise UserError(f"{path} is not a file")
 
 
 @contextmanager

@@ -11,13 +11,11 @@ import soundfile
 import soxr
 
 from mtl_sed.audio import mix_down, read_frames
-from mtl_sed.containers import opened
+from mtl_sed.containers import opened, require_bearable_length, stated_frames
 from mtl_sed.errors import UserError
 
-LONGEST_HOURS = 24
 BLOCK_SECONDS = 20
 BLOCK_SAMPLES = 2**21  # over all channels
-UNKNOWN_FRAMES = 2**63 - 1
 
 
 @dataclass
@@ -36,10 +34,10 @@ class Stream:
     def mono(self, sample_rate: int) -> Iterator[np.ndarray]:
         """The samples that `read_mono` gives, a block at a time."""
         resampler = None if self.rate == sample_rate else soxr.ResampleStream(self.rate, sample_rate, 1)
-        self._check_length()
+        require_bearable_length(self.name, self.seconds)
         for block in self.blocks:
             self.frames_read += len(block)
-            self._check_length()
+            require_bearable_length(self.name, self.seconds)
             mono = mix_down(block, self.name)
             yield resampler.resample_chunk(mono) if resampler else mono
         if self.frames_read == 0:
@@ -49,10 +47,6 @@ class Stream:
             raise UserError(f"{self.name} is cut short or damaged: it holds {found:.2f} of its {self.seconds:.2f} s")
         if resampler:
             yield resampler.resample_chunk(np.empty(0, np.float32), last=True)
-
-    def _check_length(self) -> None:
-        if self.seconds > 3600 * LONGEST_HOURS:
-            raise UserError(f"{self.name} lasts more than {LONGEST_HOURS} hours; split it")
 
 
 @contextmanager
@@ -73,7 +67,7 @@ def file_stream(path: Path) -> Iterator[Stream]:
                 ahead = reader.submit(read)
                 yield block
 
-        yield Stream(str(path), file.samplerate, 0 if file.frames == UNKNOWN_FRAMES else file.frames, blocks())
+        yield Stream(str(path), file.samplerate, stated_frames(file), blocks())
 
 
 def block_frames(rate: float, channels: int) -> int:
