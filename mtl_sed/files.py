@@ -1,5 +1,6 @@
 """Writing files so that a kill or a full disk never leaves half of one."""
 
+import hashlib
 import json
 import os
 from collections.abc import Iterator
@@ -9,12 +10,23 @@ from typing import Any
 
 from mtl_sed.errors import UserError
 
+LONGEST_NAME = 255  # bytes
+KEPT_ENDING = 12  # characters of a name that is shortened, which hold its suffixes
+
+
+def fitting(name: str) -> str:
+    """A name that file systems take. In one that is too long, a hash replaces the last part before the ending."""
+    if len(encoded := os.fsencode(name)) <= LONGEST_NAME:
+        return name
+    ending = f"-{hashlib.sha256(encoded).hexdigest()[:8]}-{name[-KEPT_ENDING:]}"
+    return encoded[: LONGEST_NAME - len(os.fsencode(ending))].decode(errors="ignore") + ending
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a draft to write, which becomes `path` once whole. The next writer reuses a killed one's draft."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".draft-{path.name}")
+    draft = path.with_name(fitting(f".draft-{path.name}"))
     try:
         yield draft
         with draft.open("r+b") as file:
@@ -35,9 +47,10 @@ def write_json(path: Path, content: object) -> None:
 
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(path.read_bytes())
+        return json.loads(content := path.read_bytes())
     except ValueError as error:
-        raise UserError(f"{path} is not valid JSON: {error}") from None
+        reason = "it is not UTF-8 text" if isinstance(error, UnicodeError) else f"it is not valid JSON ({error})"
+        raise UserError(f"{path} is damaged: {reason if content else 'it is empty'}") from None
 
 
 def require_unused(folder: Path) -> None:

@@ -4,11 +4,23 @@ import os
 from collections.abc import Container
 from pathlib import Path
 
+from mtl_sed.errors import UserError, some
+
 
 def files_under(folder: Path, suffixes: Container[str]) -> list[Path]:
     """At any depth and through links, without hidden files. `suffixes` are in lower case and have no dot."""
+    found, unreadable = search(folder, suffixes)
+    if unreadable:
+        problems = some(f"{error.filename} ({error.strerror})" for error in unreadable)
+        raise UserError(f"these folders cannot be read, so files may be missing: {problems}")
+    return found
+
+
+def search(folder: Path, suffixes: Container[str]) -> tuple[list[Path], list[OSError]]:
+    """The files that `files_under` gives, and an error for each folder that cannot be listed."""
     found, visited = [], set()
-    for parent, folders, names in os.walk(folder, onerror=_raise, followlinks=True):
+    unreadable: list[OSError] = []
+    for parent, folders, names in os.walk(folder, onerror=unreadable.append, followlinks=True):
         if (real := os.path.realpath(parent)) in visited:
             folders.clear()
             continue
@@ -16,8 +28,4 @@ def files_under(folder: Path, suffixes: Container[str]) -> list[Path]:
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         visible = (Path(parent, name) for name in sorted(names) if not name.startswith("."))
         found += [path for path in visible if path.suffix[1:].lower() in suffixes]
-    return found
-
-
-def _raise(error: OSError) -> None:
-    raise error
+    return found, unreadable

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from mtl_sed.errors import UserError
-from mtl_sed.folders import files_under
+from mtl_sed.folders import search
 from mtl_sed.labels import AUDIO_SUFFIXES
 
 # libsndfile cannot read the last three. They are listed so that such a recording is reported, and not passed over.
@@ -17,16 +17,21 @@ def is_audio(path: Path) -> bool:
 
 
 def find_audio(paths: Iterable[str | Path]) -> dict[Path, str]:
-    """Each file once, with its name in the output: its path from the folder that holds everything named."""
+    """Each file once, with its name in the output: its path from the folder that holds everything named.
+
+    A folder that cannot be listed counts as a file, so that it is reported as a broken file is.
+    """
     files: dict[Path, Path] = {}
     folders = set()
     for path in map(Path, paths):
-        if not (found := sorted(files_under(path, SEARCHED_SUFFIXES)) if path.is_dir() else [path]):
+        is_folder = os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises for a path that cannot be reached)
+        audio, unreadable = search(path, SEARCHED_SUFFIXES) if is_folder else ([path], [])
+        if not (found := sorted([*audio, *(Path(error.filename) for error in unreadable)])):
             raise UserError(f"there are no audio files in {path}")
         files |= {_absolute(file): file for file in found}
-        folders.add(_absolute(path if path.is_dir() else path.parent))
+        folders.add(_absolute(path if is_folder else path.parent))
     root = os.path.commonpath(folders) if folders else ""
-    return {file: _printable(absolute.relative_to(root)) for absolute, file in files.items()}
+    return {file: printable(absolute.relative_to(root).as_posix()) for absolute, file in files.items()}
 
 
 def _absolute(path: Path) -> Path:
@@ -34,5 +39,6 @@ def _absolute(path: Path) -> Path:
     return Path(os.path.normpath(path.absolute()))
 
 
-def _printable(path: Path) -> str:
-    return os.fsencode(path.as_posix()).decode(errors="backslashreplace")
+def printable(text: str) -> str:
+    """With the bytes of a name that is not UTF-8 as escapes."""
+    return os.fsencode(text).decode(errors="backslashreplace")

@@ -22,6 +22,7 @@ from unittest.mock import patch
 
 from mtl_sed import stopping
 from mtl_sed.errors import UserError
+from mtl_sed.pipes import outlast_readers
 
 GRACE_SECONDS = 60  # for the other ranks to notice a failure, and close their logs
 EXIT_SECONDS = 5  # for a process that has reported to clean up
@@ -68,9 +69,9 @@ def run_in_children(target: str, calls: Sequence[tuple[Any, ...]], environment: 
 
 def _await(children: Mapping[Connection, Any]) -> Outcome:
     outcomes: dict[Any, Outcome] = {}
-    deadline, told_to_stop, launcher = float("inf"), False, multiprocessing.parent_process()
+    deadline, told_to_stop = float("inf"), False
     while (running := [pipe for pipe in children if pipe not in outcomes]) and time.monotonic() < deadline:
-        if launcher and launcher.pid != os.getppid():  # a joblib worker would outlive a sweep that was killed
+        if _is_orphan():  # a joblib worker would outlive a sweep that was killed
             os._exit(1)
         if stopping.received() and not told_to_stop:
             told_to_stop = True
@@ -82,6 +83,13 @@ def _await(children: Mapping[Connection, Any]) -> Outcome:
                 deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
     failures = [outcome for outcome in outcomes.values() if outcome.status == "failed"]
     return failures[0] if failures else outcomes[next(iter(children))]
+
+
+def _is_orphan() -> bool:
+    """From Python 3.14 on, a fork server stands between a process and its starter. joblib gives no sentinel."""
+    if not (starter := multiprocessing.parent_process()):
+        return False
+    return starter.pid != os.getppid() if starter.sentinel is None else not starter.is_alive()
 
 
 def _receive(pipe: Connection, child: Any) -> Outcome:
@@ -115,6 +123,7 @@ def _server(module: str) -> Any:
 
 
 def _serve(target: str, arguments: tuple[Any, ...], environment: Mapping[str, str], pipe: Connection) -> None:
+    outlast_readers()
     os.environ.clear()
     os.environ.update(environment)
     threading.Thread(target=_die_with_parent, daemon=True).start()

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from tqdm import tqdm
 
 from mtl_sed.errors import UserError
+from mtl_sed.pipes import outlast_readers
 
 # Both are read when PyTorch loads. Huge pages spare a CPU step most of its page faults. Idle threads that spin for
 # long make it several times as slow beside any other busy process.
@@ -38,6 +39,7 @@ def show_messages(level: int = logging.INFO) -> None:
 @contextmanager
 def as_command() -> Iterator[None]:
     """Show the package's messages, and end with a message in place of a traceback."""
+    outlast_readers()
     show_messages()
     try:
         yield
