@@ -9,8 +9,8 @@ from mtl_sed.errors import UserError
 from mtl_sed.workflows.command import as_command
 
 HYDRA_COMMANDS = {
-    "train": "train, tune and score a model; takes Hydra overrides such as experiment=fdy_mtl alpha=0.8",
-    "evaluate": "score a run again; takes run=RUN",
+    "train": "train, tune and score a model; takes Hydra overrides such as experiment=fdy_mtl alpha=0.8, and --device",
+    "evaluate": "score a run again; takes RUN, overrides such as out=DIR, and --device",
     "check": "describe a dataset before training; takes dataset=NAME dataset.root=DIR and --json",
 }
 
@@ -21,8 +21,8 @@ def main() -> None:
         from mtl_sed.workflows.hydra_apps import run_command
 
         return run_command(command, sys.argv[2:])
-    arguments = _parser().parse_args()
     with as_command():
+        arguments = _parser().parse_args()
         arguments.action(arguments)
 
 

@@ -1,6 +1,7 @@
 """Failures that the user can mend."""
 
 from collections.abc import Iterable
+from difflib import get_close_matches
 
 
 class UserError(Exception):
@@ -12,6 +13,12 @@ def some(items: Iterable[object], limit: int = 5, separator: str = ", ") -> str:
     texts = [str(item) for item in items]
     rest = [f"and {len(texts) - limit} more"] if len(texts) > limit else []
     return separator.join(texts[:limit] + rest)
+
+
+def nearest(word: str, known: Iterable[str], likeness: float = 0.7) -> str | None:
+    """What a misspelt word may stand for."""
+    by_lower_case = {name.lower(): name for name in known}
+    return next(map(by_lower_case.get, get_close_matches(word.lower(), by_lower_case, 1, likeness)), None)
 
 
 def require_format(found: object, supported: int, source: object) -> None:

@@ -1,17 +1,19 @@
 """The commands that take Hydra's overrides."""
 
 import os
-import re
 import sys
-from collections.abc import Sequence
+from argparse import ArgumentParser
+from collections.abc import Callable, Sequence
+from operator import call
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import hydra
 import platformdirs
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
 from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -23,18 +25,11 @@ from mtl_sed.launching.children import Outcome
 from mtl_sed.launching.gpus import jobs_that_fit
 from mtl_sed.launching.requeue import exiting_when_stopped
 from mtl_sed.launching.sweep import Sweep, digest, run_name, safe_name
+from mtl_sed.workflows.advice import explain, explain_stray
 from mtl_sed.workflows.command import as_command
 from mtl_sed.workflows.identity import decides_result, flattened
 from mtl_sed.workflows.launch import Job, launch_alone, launch_in_sweep, record, summarise
-
-# An installed package holds conf/; a checkout has it beside the package.
-_PACKAGE = Path(__file__).parents[1]
-CONFIG_DIR = str(_PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf")
-PATH_KEY = re.compile(
-    r"\w+_dir|run|out|export_scores|plot|pseudo_labels\.file|(stage1\.)?pretrained"
-    r"|dataset\.(root|events|tags|scenes|unlabelled|split|recordings)"
-)
-OVERRIDE = re.compile(r"~[\w@]|\+*\w[\w./@]*=")
+from mtl_sed.workflows.overrides import CONFIG_DIR, CommandLine
 
 OmegaConf.register_new_resolver("user_cache_dir", lambda: platformdirs.user_cache_dir("mtl-sed"))
 OmegaConf.register_new_resolver("jobs_that_fit", jobs_that_fit)
@@ -113,29 +108,30 @@ def check_app(config: DictConfig) -> None:
 
 
 def run_command(command: str, arguments: Sequence[str]) -> None:
-    """Hydra reads its overrides from `sys.argv`, in one unbroken row, and knows no flags but its own."""
-    is_sweep = not {"-m", "--multirun"}.isdisjoint(arguments)
-    words = [
-        "as_json=true" if (command, word) == ("check", "--json") else _quoted(word, is_sweep) for word in arguments
-    ]
-    sys.argv[1:] = sorted(words, key=lambda word: not OVERRIDE.match(word))
-    if command != "train":
-        return {"evaluate": evaluate_app, "check": check_app}[command]()
-    with as_command(), exiting_when_stopped():
-        try:
-            train_app()
-        except SystemExit:  # a launcher that has lost a job gives up, but the others may have finished
-            if (sweep := Sweep.current()) and (notes := sweep.end()) and not stopping.received():
+    # Python 3.14 checks that a flag's help is text, and one of Hydra's is not.
+    with as_command(), patch.object(ArgumentParser, "_check_help", create=True):
+        line = CommandLine.read(command, arguments)
+        if line.strays:
+            raise UserError(explain_stray(line))
+        if command != "train":
+            return _run_app({"evaluate": evaluate_app, "check": check_app}[command], line)
+        with exiting_when_stopped():
+            try:
+                _run_app(train_app, line)
+            except (SystemExit, Exception):  # a launcher that has lost a job gives up, but others may have finished
+                if (sweep := Sweep.current()) and (notes := sweep.end()) and not stopping.received():
+                    summarise(sweep, notes)
+                raise
+            if (sweep := Sweep.current()) and (notes := sweep.end()):
                 summarise(sweep, notes)
+
+
+def _run_app(app: Callable[[], None], line: CommandLine) -> None:
+    sys.argv[1:] = [*line.overrides, *line.flags]
+    try:
+        with patch("hydra._internal.utils.run_and_report", call):  # which would print Hydra's advice, and exit
+            app()
+    except (HydraException, ValueError) as error:
+        if os.environ.get("HYDRA_FULL_ERROR") == "1" or not (message := explain(line, error)):
             raise
-        if (sweep := Sweep.current()) and (notes := sweep.end()):
-            summarise(sweep, notes)
-
-
-def _quoted(override: str, is_sweep: bool) -> str:
-    """Hydra's grammar refuses a path with accents, brackets, a tilde and the like unless it is in quotes."""
-    key, _, value = override.partition("=")
-    if PATH_KEY.fullmatch(key) and re.search(r"[^ -~]|[()\[\]=&#~'!;]", value) and value[0] not in "'\"":
-        paths = value.split(",") if is_sweep and key != "sweep_dir" else [value]
-        return f"{key}={','.join(QuotedString(path, Quote.single).with_quotes() for path in paths)}"
-    return override
+        raise UserError(message) from None
