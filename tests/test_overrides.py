@@ -88,6 +88,7 @@ def test_the_advice_works(settings, start, wrong, advice):
         ("train +trainer.zzzz=1", "max_epochs, max_steps"),
         ("train model.frame_branch.kernel=[4,4]", "+model.frame_branch.kernel=... with another value"),
         ("train augment=null", "choose from mixup, none"),
+        ("train +stage1.seed=2", "add stage1=cnn14"),
         ("train hello", "KEY=VALUE"),
         ("train --frob", "KEY=VALUE"),
         ("train --resolve", "--cfg"),

@@ -149,7 +149,7 @@ def _unknown_option(trials: Trials) -> str | None:
                 mended = ",".join(meant if part == name else part for part in value.split(",")) if meant else ""
                 advice = f"perhaps you meant {group}={mended}" if meant else f"choose from {', '.join(options)}"
                 if name == "null" and group == "stage1":
-                    advice = "to do without it, write '~stage1'"
+                    advice = "write '~stage1'"
                 return f"there is no {group}={name}; {advice}"
     return None
 

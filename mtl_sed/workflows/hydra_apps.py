@@ -45,6 +45,8 @@ def resolved(config: DictConfig) -> Any:
         raise UserError(f"{error.full_key} is required: add {error.full_key}=... to the command") from None
     except OmegaConfBaseException as error:
         raise UserError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
+    if isinstance(stage1 := values.get("stage1"), dict) and "model" not in stage1:
+        raise UserError("this experiment has no stage 1 to change; add stage1=cnn14 or stage1=narrow, and drop the +")
     if values.get("weighting", {}).get("name") == "learned":  # one run, whichever alpha the experiment or sweep has
         values["alpha"] = None
     return values
