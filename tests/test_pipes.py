@@ -22,7 +22,6 @@ def unread(*arguments, script=MAIN, also_errors=False, **options):
         process = subprocess.run(
             [sys.executable, "-c", script, *map(str, arguments)],
             cwd=PROJECT,
-            env=os.environ | {"PYTHONPATH": str(PROJECT / "tests/without_scorers")},
             stdout=pipe,
             stderr=pipe if also_errors else subprocess.PIPE,
             text=True,

@@ -66,8 +66,8 @@ class Scorecard:
             "intersection_f1": intersections.macro_f1,
         }
 
-    def add_thresholded(self, scores: FrameScores, threshold: float) -> None:
-        """PSDS at the 50 standard thresholds, and the F1 scores at one."""
+    def add_thresholded(self, scores: FrameScores, threshold: float | np.ndarray) -> None:
+        """PSDS at the 50 standard thresholds, and the F1 scores at one, which may differ between the classes."""
         self._add_psds((Spans.above(level, scores, self.reference.classes) for level in THRESHOLDS), scores.clips)
         self.add_f1_scores(scores.detect(threshold))
 

@@ -9,7 +9,7 @@ from hydra import compose, initialize_config_dir
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
-from mtl_sed.workflows.hydra_apps import CONFIG_DIR
+from mtl_sed.workflows.hydra_apps import CONFIG_DIR  # which also defines the configs' resolvers
 from mtl_sed.workflows.identity import differences, flattened, is_under, unused_settings, used_settings
 
 GROUPS = ("model", "stage1", "augment", "grouping", "weighting")

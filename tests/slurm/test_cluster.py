@@ -17,7 +17,7 @@ RUN = [*TINY, "trainer.max_epochs=40", "trainer.check_val_every_n_epoch=10", "mo
 
 def slurm(*command):
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    environment = os.environ | {"PATH": path, "PYTHONPATH": str(PROJECT / "tests/without_scorers")}
+    environment = os.environ | {"PATH": path}
     return subprocess.run([*map(str, command)], env=environment, capture_output=True, text=True, check=True).stdout
 
 
