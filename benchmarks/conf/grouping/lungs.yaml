@@ -1,0 +1,4 @@
+# SPRSound's classes, as clinicians group them.
+continuous: [Wheeze, Rhonchi, Stridor, Wheeze+Crackle]
+crackles: [Coarse Crackle, Fine Crackle]
+normal: [Normal]
