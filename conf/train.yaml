@@ -55,7 +55,7 @@ post_processing:
   method: median # boxes; or best, for whichever does better on validation
   median_frames: 7
   search_up_to: 51 # null keeps median_frames for every class
-  silence_absent: true
+  silence_absent: true # cap each frame's score at its clip's; it is off unless tags train the clip scores
   threshold: 0.5
 
 run_dir: null # runs/EXPERIMENT_alphaA_seedS_HASH, with a hash of the settings
@@ -63,6 +63,8 @@ sweep_dir: sweeps/${oc.env:MTL_SED_SWEEP_NAME,sweep} # the swept keys and a hash
 stage1_dir: ${cache_dir}/stage1
 
 hydra:
+  help:
+    footer: "--device auto|cpu|cuda|cuda:N sets trainer.accelerator, and for cuda:N trainer.devices too."
   callbacks:
     sweep_start:
       _target_: mtl_sed.workflows.hydra_apps.SweepStart

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+NEW_FOLDER = "name another run_dir (for a sweep, another sweep_dir)"
+
 
 class UserError(Exception):
     """Its message names the file, row or key at fault."""

@@ -31,13 +31,17 @@ def interruptible():
 
 @pytest.fixture
 def command(monkeypatch, capsys):
-    """Run `mtl-sed ARGUMENTS` in this process and return what it printed. An error ends in SystemExit."""
+    """Run `mtl-sed ARGUMENTS` in this process and return what it printed. An error ends in SystemExit.
+
+    What it last wrote to standard error is in its `messages`.
+    """
 
     def run(*arguments):
         monkeypatch.setattr("sys.argv", ["mtl-sed", *map(str, arguments)])
         capsys.readouterr()
         main()
-        return capsys.readouterr().out
+        output, run.messages = capsys.readouterr()
+        return output
 
     return run
 

@@ -24,6 +24,8 @@ DESED_DATA = PROJECT.parent / "shared" / "data" / "desed"
 needs_desed_tables = pytest.mark.skipif(not DESED_DATA.is_dir(), reason="DESED's tables are not beside the checkout")
 TUT_DATA = DESED_DATA.parent / "tut"
 needs_tut_tables = pytest.mark.skipif(not TUT_DATA.is_dir(), reason="TUT's tables are not beside the checkout")
+RECORDINGS = DESED_DATA.parent / "recordings"
+needs_recordings = pytest.mark.skipif(not RECORDINGS.is_dir(), reason="the recordings are not beside the checkout")
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 
 TINY_CORPUS = [
@@ -75,6 +77,30 @@ def write_noise(path, seconds=1.0, rate=16000, channels=1, seed=0):
     path.parent.mkdir(parents=True, exist_ok=True)
     soundfile.write(path, np.random.default_rng(seed).uniform(-0.3, 0.3, (round(seconds * rate), channels)), rate)
     return path
+
+
+def tones(seconds=10, seed=0, noise_seed=0):
+    """Faint noise at 16 kHz with a tone of either class in each third, and those events as onset, offset, label."""
+    rng, events = np.random.default_rng(seed), []
+    time = np.arange(round(16000 * seconds)) / 16000
+    audio = 0.003 * np.random.default_rng([1, noise_seed]).standard_normal(len(time))
+    for third in range(3):
+        onset, offset = ((third + rng.uniform([0.05, 0.6], [0.3, 0.8])) * seconds / 3).round(3).tolist()
+        label = (seed + third) % 2
+        audio += 0.2 * np.sin(2 * np.pi * (700, 2500)[label] * time) * ((onset <= time) & (time < offset))
+        events.append((onset, offset, ("low", "high")[label]))
+    return audio, events
+
+
+def write_tones(folder, files, seconds):
+    """Returns the rows of their table."""
+    folder.mkdir(parents=True)
+    rows = []
+    for number in range(files):
+        audio, events = tones(seconds, seed=number, noise_seed=number)
+        soundfile.write(folder / f"f{number:02}.wav", audio, 16000)
+        rows += [(f"f{number:02}.wav", *event) for event in events]
+    return rows
 
 
 def write_desed_part(root, name, filenames, seconds=1.0):

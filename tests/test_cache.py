@@ -117,3 +117,18 @@ def test_a_header_that_was_written_to_a_pipe_is_no_sign_of_loss(clips, features,
     content = clips[0].audio.read_bytes()
     clips[0].audio.write_bytes(content[:40] + b"\xff\xff\xff\x7f" + content[44:])
     assert cached_mels(clips, features, tmp_path, "").seconds[0] == 1
+
+
+@pytest.mark.parametrize("suffix", ["npz", "f16"])
+@pytest.mark.parametrize("damage", [lambda content: b"", lambda content: bytes(len(content))], ids=["empty", "zeroed"])
+def test_a_damaged_entry_is_rebuilt(suffix, damage, clips, features, tmp_path):
+    expected = np.array(cached_mels(clips, features, tmp_path, "").mels)
+    (file,) = tmp_path.glob(f"mels/*.{suffix}")
+    file.write_bytes(damage(file.read_bytes()))
+    np.testing.assert_array_equal(cached_mels(clips, features, tmp_path, "").mels, expected)
+
+
+def test_moved_audio_is_not_decoded_again(clips, features, tmp_path, decoded):
+    cached_mels(clips, features, tmp_path, "")
+    cached_mels(as_clips(*(clip.audio.rename(f"{clip.audio}.wav") for clip in clips)), features, tmp_path, "")
+    assert len(decoded) == len(clips)

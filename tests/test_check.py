@@ -3,6 +3,7 @@ import json
 import pytest
 
 from mtl_sed.data.desed import PARTS
+from mtl_sed.tables import write_table
 from tests.factories import (
     DESED_DATA,
     TUT_DATA,
@@ -10,6 +11,7 @@ from tests.factories import (
     needs_tut_tables,
     write_desed,
     write_noise,
+    write_tones,
     write_tut,
 )
 
@@ -78,3 +80,10 @@ def test_a_custom_dataset_is_described_with_its_split(check, command, tmp_path):
     ]
     assert report["split"]["test"] == {"recordings": ["c"], "classes": {"bang": 0, "hum": 3}, "scenes": {}}
     assert "Recordings for test (1): c\n  They have no bang" in command("check", *arguments, "plot=null")
+
+
+def test_a_place_that_cannot_be_written_costs_only_the_plot(command, tmp_path):
+    write_table(tmp_path / "events.tsv", ("file", "start", "end", "label"), write_tones(tmp_path / "audio", 4, 1))
+    dataset = ["dataset=custom", f"dataset.root={tmp_path}/audio", f"dataset.events={tmp_path}/events.tsv"]
+    assert "4 files from 4 recordings" in command("check", *dataset, "plot=/proc/plot.png", "cache_dir=/proc/cache")
+    assert "There is no plot" in command.messages

@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -266,3 +267,19 @@ def test_a_run_with_an_own_grouping_is_scored_again_on_moved_and_on_new_data(com
     assert (metrics["clips_scored"], "scene_f1" in metrics) == (2 * tested + 3, False)
     with pytest.raises(SystemExit, match="this model's task is events"):
         evaluated("tags", *folder.overrides(tags=[("new0", "cat")]))
+
+
+def test_a_broken_unlabelled_file_is_left_out(folder):
+    folder.add("spare.wav", "cut.flac", seconds=20)
+    (folder.root / "broken.wav").write_text("not audio")
+    (folder.root / "cut.flac").write_bytes((folder.root / "cut.flac").read_bytes()[:9000])
+    corpus = folder.read(f"dataset.unlabelled={folder.root}", events=EVENTS)
+    assert sides(corpus)["training"] - set(NAMES) == {"spare.wav"}
+    with pytest.raises(UserError, match=r"cut\.flac is cut short"):
+        folder.read(events=[*EVENTS, ("cut", 0, 1, "cat")])
+
+
+def test_one_take_in_two_formats_is_one_recording(folder):
+    soundfile.write(folder.root / "r0.flac", *soundfile.read(folder.root / "r0.wav"))
+    found = sides(folder.read(events=[*EVENTS, ("r0.flac", 0.2, 0.8, "cat")], split=[("r0.wav", "test")]))
+    assert found["test"] == {"r0.wav", "r0.flac"}

@@ -15,9 +15,11 @@ from mtl_sed.scoring.counts import Counts
 from mtl_sed.scoring.predictions import ClipOutput, Predictions
 from mtl_sed.scoring.reference import Reference
 from mtl_sed.workflows.assemble import read_corpus
+from mtl_sed.workflows.experiments import changes_from_experiment
 from mtl_sed.workflows.run_folder import RunFolder
 from tests.factories import (
     DESED_DATA,
+    PROJECT,
     TINY_BATCH,
     TUT_DATA,
     make_config,
@@ -216,3 +218,48 @@ def test_a_real_sweep_over_folds(report, tmp_path):
 def test_a_folder_with_no_runs_is_named(command, tmp_path):
     with pytest.raises(SystemExit, match="there are no runs in"):
         command("report", tmp_path)
+
+
+def test_an_interval_stays_within_what_its_metric_allows(add_run, report):
+    for seed, hits in ((1, 10), (2, 0)):
+        add_run(hits, 10 - hits, seed=seed), add_run(10 - hits, hits, alpha=0, seed=seed)
+    (line,) = (row for row in report("gains") if row["metric"] == "frame_f1")
+    assert (float(line["low"]), float(line["high"])) == (-1, 1)
+
+
+def test_seeds_on_other_audio_with_the_same_labels_are_not_averaged(add_run, report):
+    add_run(1, 1, sha256="first"), add_run(1, 1, seed=2, sha256="second")
+    assert [row["system"] for row in report()] == ["tut_mtl data=first", "tut_mtl data=second"]
+    add_run(1, 1, seed=3, test_audio_sha256="third"), add_run(1, 1, seed=4, test_audio_sha256="fourth")
+    with pytest.raises(SystemExit, match="scored on different clips"):
+        report()
+
+
+def test_one_baseline_serves_every_grouping(add_run, report):
+    for method, hits in (("auto", 9), ("random", 1)):
+        settings = {"tasks": ["events", "acc"], "grouping": {"method": method}}
+        add_run(hits, 10 - hits, name=method, chosen=hits, **settings)
+        add_run(5, 5, alpha=0, name=f"{method} alone", chosen=5, **settings)
+    best = {row["system"]: row["best alpha"] for row in report()}
+    assert best == {"tut_mtl": "best", "tut_mtl grouping=auto": "best", "tut_mtl grouping=random": ""}
+    assert {(row["baseline"], row["also differs in"]) for row in report("gains")} == {("tut_mtl alpha=0", "")}
+
+
+@pytest.mark.parametrize("experiment", sorted(path.stem for path in (PROJECT / "conf/experiment").glob("*.yaml")))
+def test_an_experiment_as_it_is_has_no_changes(experiment):
+    root = [] if experiment == "demo" else ["dataset.root=."]
+    assert changes_from_experiment(make_config(f"experiment={experiment}", *root).model_dump(mode="json")) == []
+
+
+def test_the_report_says_what_differs_from_the_named_experiment_and_on_which_data(add_run, report, tmp_path):
+    overrides = ["model=small", "stage1=narrow", "teacher=null", "trainer.max_steps=100"]
+    settings = make_config("experiment=tss_mtl", "dataset.root=/mixed", *overrides).model_dump(mode="json")
+    del settings["alpha"], settings["seed"]
+    run = add_run(1, 1, **settings)
+    write_json(run.validation.folder / "metrics.json", {"psds1_exact": 0, "psds2_exact": 0})
+    (row,) = report()
+    assert set(row["changes"].split()) == {*overrides, "stage1.trainer.max_steps=100"}
+    assert row["data"] == "dataset=desed in /mixed, which is not the paper's whole test set"
+    for file in ("report.md", "scores.tex", "events.tex"):
+        text = (tmp_path / "sweep/report" / file).read_text()
+        assert "in: model=small, stage1=narrow" in text and row["data"] in text

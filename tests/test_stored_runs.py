@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from mtl_sed import Detector
+from mtl_sed.errors import UserError
 from mtl_sed.scoring.predictions import Predictions
 from mtl_sed.training.checkpoint import Checkpoint
 from mtl_sed.workflows.config import RunConfig
@@ -24,7 +26,8 @@ def test_its_saved_scores_give_its_metrics(run, command, tmp_path):
     command("evaluate", f"run={run.path}", f"out={tmp_path}/out")
     assert json.loads((tmp_path / "out/metrics.json").read_text()) == pytest.approx(json.loads(run.metrics.read_text()))
     config = run.read_config()
-    assert f"| {config['experiment']} | {config['alpha'] or 'learned'} | 1 |" in command("report", run.path)
+    alpha = f"{config['alpha']:g}" if config["alpha"] else "learned"
+    assert f"| {config['experiment']} | {alpha} | 1 |" in command("report", run.path)
 
 
 def test_its_model_gives_its_scores(run, command, tmp_path, quick_scoring):
@@ -54,3 +57,20 @@ def test_it_trains_on_with_its_optimiser(run, cache_dir, quick_scoring):
     train(RunConfig.parse(settings))
     after = Checkpoint.load(run.checkpoint)
     assert max(state["step"] for state in after.optimizer["state"].values()) == after.step > before.step
+
+
+def test_its_weights_are_refused_once_half_of_them_are_lost(run):
+    weights = run.model / "weights.safetensors"
+    content = weights.read_bytes()
+    weights.write_bytes(content[: len(content) // 2].ljust(len(content), b"\0"))
+    with pytest.raises(UserError, match=r"weights\.safetensors is damaged"):
+        Detector.load(run.path)
+
+
+def test_saved_again_its_weights_are_refused_after_one_wrong_bit(run, tmp_path):
+    Detector.load(run.path).save(tmp_path / "model")
+    content = bytearray((tmp_path / "model/weights.safetensors").read_bytes())
+    content[-4] ^= 1
+    (tmp_path / "model/weights.safetensors").write_bytes(content)
+    with pytest.raises(UserError, match="does not match its checksum"):
+        Detector.load(tmp_path / "model")

@@ -110,8 +110,15 @@ def test_a_finished_run_on_other_labels_is_not_taken_for_this_one(tmp_path, comm
     arguments = ["experiment=tut_mtl", "model=small", "quotas.strong=2", "trainer.max_steps=1", f"run_dir={tmp_path}/r"]
     command("train", *arguments, f"dataset.root={write_tut(tmp_path / 'first')}")
     assert "Skipped" in command("train", *arguments, f"dataset.root={write_tut(tmp_path / 'moved')}")
-    with pytest.raises(SystemExit, match="finished run on other clips"):
+    with pytest.raises(SystemExit, match="finished run on other data"):
         command("train", *arguments, f"dataset.root={write_tut(tmp_path / 'other', seconds=22)}")
+
+
+def test_jobs_that_differ_in_an_unused_setting_train_once_even_side_by_side(tmp_path):
+    arguments = ["-m", *TINY, "trainer.max_steps=1", "alpha=1", "grouping=auto,random", f"sweep_dir={tmp_path}"]
+    output = finish(start("train.py", *arguments, "hydra/launcher=gpus", "hydra.launcher.n_jobs=2"))
+    assert sorted(table_of(output).values()) == ["finished", "skipped"]
+    assert len(list(tmp_path.glob("demo*"))) == 1
 
 
 def test_the_fork_server_never_starts_cuda():

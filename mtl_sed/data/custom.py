@@ -2,41 +2,30 @@
 
 import logging
 import re
-from collections import Counter
 from collections.abc import Mapping, Set
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
 from mtl_sed.annotations import Vocabulary
 from mtl_sed.audio import LONGEST_CLIP
 from mtl_sed.data.audio_folder import AudioFolder, measure
-from mtl_sed.data.corpus import Corpus, CorpusReader, Source, cut_file, recordings_of
+from mtl_sed.data.corpus import Corpus, CorpusReader, Source, recordings_of
 from mtl_sed.data.heard import Heard
+from mtl_sed.data.own_clips import Cutter
 from mtl_sed.data.own_files import OwnFiles
 from mtl_sed.data.own_labels import OwnLabels, read_values
-from mtl_sed.data.split import draw
+from mtl_sed.data.own_split import Sides
 from mtl_sed.errors import UserError, some
-from mtl_sed.labels import LABEL_KINDS, Clip, LabelKind, clip_name
+from mtl_sed.labels import LABEL_KINDS, Clip, LabelKind
 from mtl_sed.settings import AbsolutePath
 from mtl_sed.tables import write_table
 
 log = logging.getLogger(__name__)
 
-SIDES = {
-    **dict.fromkeys(["train", "training"], "training"),
-    **dict.fromkeys(["validation", "valid", "val"], "validation"),
-    **dict.fromkeys(["test", "evaluation", "eval"], "test"),
-}
-MOST_HELD_OUT = {"test": 1 / 3, "validation": 1 / 2}  # of what is left, so that training keeps a third
 Share = Annotated[float, Field(gt=0, lt=1)]
-
-
-class _Sides(NamedTuple):
-    of_recordings: dict[str, str]  # any other recording is for training
-    displaced: set[Path]  # files that a split lists on a lower side than a copy of them, and that are not used
 
 
 class Custom(CorpusReader):
@@ -70,12 +59,17 @@ class Custom(CorpusReader):
     def read(self, cache_dir: Path) -> Corpus:
         audio = AudioFolder(self.root, "dataset.root")
         files, own = self._files(audio, cache_dir)
-        sides = self._given_sides(audio, files)
-        scorable = [file for file in files if self._is_scorable(file) and file.audio not in sides.displaced]
-        self._draw_sides(sides.of_recordings, scorable, own.seconds)
+        given, cutter = Sides.given(self.split, audio, files), self._cutter(own.seconds)
+        scorable = [file for file in files if self._is_scorable(file) and file.audio not in given.displaced]
+        # Validation is clip by clip, so a file whose tags may not hold for its clips is the last choice.
+        certain = [file for file in scorable if not cutter.is_vague(file, self.split_seconds)]
+        drawable = certain if any(file.present for file in certain) else scorable
+        pieces = [piece for _, clips in cutter.clips(drawable, self.split_seconds) for piece in clips]
+        sides = given.completed(pieces, {"test": self.test_share, "validation": self.validation_share})
         corpus = self._corpus(files, own, sides)
+        usable = corpus.without_leaks().sources()
         for side in ("test", "validation", "training"):
-            sources = [source for split, source in corpus.without_leaks().sources() if split == side]
+            sources = [source for split, source in usable if split == side]
             if not any(clip.present for source in sources for clip in source.clips):
                 raise UserError(self._why_none_for(side, scorable, own))
         return corpus
@@ -99,7 +93,7 @@ class Custom(CorpusReader):
         audio = AudioFolder(self.root, "dataset.root")
         names = {name.rpartition("@")[0] for name in seen} if self.section_seconds else seen
         files, own = self._files(audio, cache_dir, names)
-        sides = self._given_sides(audio, files)
+        sides = Sides.given(self.split, audio, files)
         if "test" not in sides.of_recordings.values():
             recordings, copied = recordings_of(filter(self._is_scorable, files)), own.recognised_by(heard)
             known = {*seen, *sides.of_recordings, *recordings_of(file for file in files if file.audio in copied)}
@@ -148,7 +142,8 @@ class Custom(CorpusReader):
                 # The same take in two formats, as take.wav and take.flac.
                 files[file.present is None, file.name] = replace(file, name=f"{name}_{path.suffix[1:]}{path.suffix}")
         in_order = sorted(files.values(), key=lambda file: file.name)
-        return [part for file in in_order for part in self._sections(file, own.seconds[file.audio])], own
+        cutter = self._cutter(own.seconds)
+        return [part for file in in_order for part in cutter.sections(file, self.section_seconds)], own
 
     def _labelled(self, file: Clip, labels: OwnLabels, is_empty: bool) -> Clip:
         file = replace(file, scene=labels.scenes.get(file.audio))
@@ -160,66 +155,13 @@ class Custom(CorpusReader):
             return replace(file, tags=frozenset([file.scene]))  # the classes of a corpus that has no others
         return replace(file, tags=labels.tags.get(file.audio))
 
-    def _sections(self, file: Clip, seconds: float) -> list[Clip]:
-        """Without `section_seconds` that is the whole file. Either way, events end where the audio does."""
-        sections = cut_file(file, seconds, self.section_seconds or seconds)
-        if not self.section_seconds:
-            return [replace(file, events=sections[0].events)]
-        if len(sections) > 1 and self._is_vague(file, seconds, self.section_seconds):
-            sections = [replace(section, tags=None) for section in sections]
-        return [replace(section, recording=f"{file.recording}@{n}") for n, section in enumerate(sections)]
-
-    def _is_vague(self, file: Clip, seconds: float, piece_seconds: float) -> bool:
-        """A tag says that a sound is somewhere in a file, which says nothing of any one piece of a long one."""
-        return self._is_only_tagged(file) and seconds > LONGEST_CLIP * piece_seconds
-
-    def _is_only_tagged(self, file: Clip) -> bool:
-        return bool(self.tags and file.tags and not self.tags_hold_throughout)
-
-    def _pieces(self, file: Clip, file_seconds: Mapping[Path, float], length: float) -> list[Clip]:
-        """A tagged file that is only a little longer than `length` stays in one piece."""
-        seconds = _seconds_of(file, file_seconds)
-        stays_whole = self._is_only_tagged(file) and not self._is_vague(file, seconds, length)
-        return cut_file(file, seconds, seconds if stays_whole else length)
-
-    def _draw_sides(self, sides: dict[str, str], scorable: list[Clip], seconds: Mapping[Path, float]) -> None:
-        """Add the held-out sides that a split lacks. Long tagged files are drawn only if there are no others."""
-        certain = [
-            file for file in scorable if not self._is_vague(file, _seconds_of(file, seconds), self.split_seconds)
-        ]
-        drawable = certain if any(file.present for file in certain) else scorable
-        pieces, remaining = (
-            [piece for file in drawable for piece in self._pieces(file, seconds, self.split_seconds)],
-            1.0,
-        )
-        for side, share in (("test", self.test_share), ("validation", self.validation_share)):
-            if side not in sides.values():
-                pool = [piece for piece in pieces if sides.get(piece.recording, "training") == "training"]
-                sides |= dict.fromkeys(draw(pool, share / remaining, max(share / remaining, MOST_HELD_OUT[side])), side)
-                remaining -= share
+    def _cutter(self, seconds: Mapping[Path, float]) -> Cutter:
+        """With no table of tags, a file's tag is its scene, which holds throughout."""
+        return Cutter(seconds, self.tags_hold_throughout or not self.tags)
 
     def _is_scorable(self, clip: Clip) -> bool:
         """Whether it has every kind of label that a run on this dataset may be scored against."""
         return (clip.events if self.events else clip.tags) is not None and bool(clip.scene or not self.scenes)
-
-    def _given_sides(self, audio: AudioFolder, files: list[Clip]) -> _Sides:
-        """A recording that the split puts on several sides is tested on, or failing that, validated on."""
-        given = {path: SIDES[side] for path, side in read_values(audio, self.split, "split", Vocabulary(SIDES)).items()}
-        rank = {"test": 0, "validation": 1, "training": 2}
-        placed: dict[str, Path] = {}
-        displaced = {}
-        for file in sorted((file for file in files if file.audio in given), key=lambda file: rank[given[file.audio]]):
-            if given[kept := placed.setdefault(file.recording, file.audio)] != given[file.audio]:
-                pair = (f"{audio.names[path]} ({given[path]})" for path in (file.audio, kept))
-                displaced[file.audio] = " is the same recording as ".join(pair)
-        if displaced:
-            log.warning(
-                "%d files are withheld, since %s has their recording on another side too:\n  %s",
-                len(displaced),
-                self.split,
-                some(displaced.values(), 10, "\n  "),
-            )
-        return _Sides({recording: given[path] for recording, path in placed.items()}, set(displaced))
 
     def _why_none_for(self, side: str, scorable: list[Clip], own: OwnFiles) -> str:
         labels = "labels" if not self.scenes else "a scene and labels" if self.events or self.tags else "a scene"
@@ -234,22 +176,17 @@ class Custom(CorpusReader):
             f"a recording, add dataset.section_seconds=60; scores will then be higher than on new recordings{copies}"
         )
 
-    def _corpus(self, files: list[Clip], own: OwnFiles, sides: _Sides) -> Corpus:
+    def _corpus(self, files: list[Clip], own: OwnFiles, sides: Sides) -> Corpus:
         """What is left of a held-out recording stays listed for training, which withholds it."""
         groups: dict[str, list[Clip]] = {name: [] for name in (*LABEL_KINDS, "validation", "test")}
         held_out: dict[str, list[Clip]] = {"validation": [], "test": []}
-        vague, numbers = [], Counter[Path]()
-        for file in files:
-            clips = self._pieces(file, own.seconds, self.clip_seconds)
-            if self.section_seconds:  # clips are numbered through the file, and not from the start of each section
-                stem, first = clip_name(file.name).rpartition("-")[0], numbers[file.audio]
-                clips = [replace(clip, name=f"{stem}-{n:03}") for n, clip in enumerate(clips, first)]
-                numbers[file.audio] += len(clips)
-            side = sides.of_recordings.get(file.recording, "training")
+        vague, cutter = [], self._cutter(own.seconds)
+        for file, clips in cutter.clips(files, self.clip_seconds):
+            side = sides.of(file)
             if side != "training" and self._is_scorable(file) and file.audio not in sides.displaced:
                 held_out[side].append(file)
                 groups[side] += clips
-            elif self._is_vague(file, _seconds_of(file, own.seconds), self.clip_seconds):
+            elif cutter.is_vague(file, self.clip_seconds):
                 vague.append(file.audio.name)
                 groups["unlabelled"] += [replace(clip, tags=None) for clip in clips]
             elif file.present is None:
@@ -283,7 +220,3 @@ class Custom(CorpusReader):
         if not has_other_labels:
             raise UserError(f"{problem}; otherwise give times in dataset.events")
         log.warning("%s. Until then they count as unlabelled.", problem)
-
-
-def _seconds_of(file: Clip, file_seconds: Mapping[Path, float]) -> float:
-    return (file.end or file_seconds[file.audio]) - file.start

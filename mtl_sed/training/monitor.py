@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from mtl_sed.errors import UserError
+from mtl_sed.errors import NEW_FOLDER, UserError
 
 QUIET_SECONDS = 30  # between the progress bar's lines in a log file
 
@@ -48,9 +48,8 @@ class Monitor:
         for step, row in zip(self._unread, rows, strict=True):
             for name, loss in zip(self._names, row, strict=True):
                 if not math.isfinite(loss):
-                    raise UserError(
-                        f"the loss {name} became {loss} at step {step}; lower optimizer.lr, in a new run_dir"
-                    )
+                    problem = f"the loss {name} became {loss} at step {step}"
+                    raise UserError(f"{problem}; lower optimizer.lr, and {NEW_FOLDER}")
         self._unread.clear()
         seconds, losses = (time.perf_counter() - self._since) / len(rows), dict(zip(self._names, rows[-1], strict=True))
         self.start_clock()

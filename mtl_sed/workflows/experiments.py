@@ -34,20 +34,17 @@ def changes_from_experiment(config: Mapping[str, Any]) -> list[str] | None:
 def _changes(config: Mapping[str, Any], overrides: tuple[str, ...]) -> dict[str, Any]:
     named, used = _composed(overrides), used_settings(config) | {"tasks": config["tasks"]}
     ignored = (*SHOWN_ELSEWHERE, *unused_settings(config))
-    changed = {
-        key: now
-        for key, (was, now) in differences(named, used).items()
+    return {
+        _up_to_null(key, config): now
+        for key, (_, now) in differences(named, used).items()
         if not is_under(key, *ignored) and (key in named or now not in UNWRITTEN)
     }
-    # A part that is turned off is one change, and not one for each of its settings.
-    return {key: now for key, now in changed.items() if key in used or not _has_parent_in(key, used)} | {
-        key: None for key, value in used.items() if value is None and any(k.startswith(f"{key}.") for k in changed)
-    }
 
 
-def _has_parent_in(key: str, settings: Mapping[str, Any]) -> bool:
-    parent = key.rpartition(".")[0]
-    return bool(parent) and (parent in settings or _has_parent_in(parent, settings))
+def _up_to_null(key: str, config: Any) -> str:
+    """A part that is turned off is one change, such as `teacher`, and not one for each of its settings."""
+    name, _, rest = key.partition(".")
+    return f"{name}.{_up_to_null(rest, config[name])}" if rest and config.get(name) is not None else name
 
 
 @cache

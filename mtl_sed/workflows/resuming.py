@@ -8,7 +8,7 @@ from typing import Any
 from mtl_sed.data.corpus import labels_digest, recordings_of
 from mtl_sed.data.inventory import Inventory
 from mtl_sed.data.pseudo_labels import with_pseudo_labels
-from mtl_sed.errors import UserError, some
+from mtl_sed.errors import NEW_FOLDER, UserError, some
 from mtl_sed.files import read_json
 from mtl_sed.workflows.data_rules import following_the_data
 from mtl_sed.workflows.identity import ABOUT_DATA, differences, identity, is_raised_limit, is_under, used_settings
@@ -29,12 +29,12 @@ def has_finished(prepared: Preparation) -> bool:
     if others or data:
         reasons = [f"with other settings: {some(others)}"] * bool(others)
         reasons += [f"on other data: {some(data, 6, '; ')}"] * bool(data)
-        raise UserError(f"{holds} {', and '.join(reasons)}. Nothing was changed; name another run_dir")
+        raise UserError(f"{holds} {', and '.join(reasons)}. Nothing was changed; {NEW_FOLDER}")
     if changes and prepared.config.optimizer.fitted:
         remedy = f", with pretrained={run.path} to start from it" if is_finished else ""
-        raise UserError(f"{holds} whose schedule is fitted to a lower limit; name another run_dir{remedy}")
+        raise UserError(f"{holds} whose schedule is fitted to a lower limit; {NEW_FOLDER}{remedy}")
     if is_finished and changes and not run.checkpoint.exists():
-        raise UserError(f"{holds} that has no checkpoint to train on from; name another run_dir")
+        raise UserError(f"{holds} that has no checkpoint to train on from; {NEW_FOLDER}")
     return is_finished and not changes
 
 

@@ -15,7 +15,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from mtl_sed.annotations import read_durations, read_events, write_durations, write_events
-from mtl_sed.errors import UserError, require_format, some
+from mtl_sed.errors import NEW_FOLDER, UserError, require_format, some
 from mtl_sed.files import read_json, write_json, write_text
 from mtl_sed.scoring.predictions import Predictions
 from mtl_sed.scoring.reference import Reference
@@ -86,7 +86,7 @@ class RunFolder:
         names = [path.name for path in self.path.glob("[!.]*")]
         is_a_run = self.record.exists() or (self.config.exists() and (self.path / ".lock").exists())
         if names and not is_a_run:
-            raise UserError(f"{self.path} holds other files ({some(names)}); name another run_dir")
+            raise UserError(f"{self.path} holds other files ({some(names)}); {NEW_FOLDER}")
 
     @contextmanager
     def locked(self) -> Iterator[None]:

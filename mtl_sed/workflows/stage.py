@@ -11,7 +11,7 @@ from mtl_sed.data.custom import Custom
 from mtl_sed.data.module import SoundDataModule
 from mtl_sed.data.pseudo_labels import with_pseudo_labels
 from mtl_sed.detector import Detector
-from mtl_sed.errors import UserError, some
+from mtl_sed.errors import NEW_FOLDER, UserError, some
 from mtl_sed.files import write_json
 from mtl_sed.labels import LabelKind
 from mtl_sed.nn.network import Network
@@ -43,7 +43,7 @@ def claimed(prepared: Preparation) -> Iterator[None]:
         run.require_no_other_files()
         held.enter_context(run.locked())
         if has_finished(prepared):
-            raise UserError(f"{run.path} holds a finished run, which is never overwritten; name another run_dir")
+            raise UserError(f"{run.path} holds a finished run, which is never overwritten; {NEW_FOLDER}")
         if not run.has_progress:
             run.write_config(prepared.settings)
 
