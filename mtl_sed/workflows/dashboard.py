@@ -5,7 +5,7 @@ import os
 import urllib.error
 import urllib.request
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -37,12 +37,20 @@ class WandbDashboard(Dashboard):
     def __init__(self, run: Any, settings: WandbSettings) -> None:
         self.run = run
         self.settings = settings
-        # W&B's own step may never go back, and a resumed run's does.
-        run.define_metric("*", step_metric="step")
-        run.define_metric("stage1/*", step_metric="stage1/step")
+        self.defined: set[str] = set()
 
     def listener(self, prefix: str = "") -> Listener:
-        return lambda row: self.run.log({prefix + name: value for name, value in row.items()})
+        """Plot each value against its stage's `step`. W&B's own step may never go back, and a resumed run's does."""
+
+        def log_row(row: Mapping[str, float]) -> None:
+            values, step = {prefix + name: value for name, value in row.items()}, f"{prefix}step"
+            # Each name is defined exactly, because W&B matches globs such as `*` and `stage1/*` in no fixed order.
+            for name in sorted(values.keys() - self.defined - {step}):
+                self.run.define_metric(name, step_metric=step)
+            self.defined.update(values)
+            self.run.log(values)
+
+        return log_row
 
     def publish(self, results: Results, folder: RunFolder) -> None:
         import wandb
@@ -87,6 +95,8 @@ def _start(config: RunConfig, settings: WandbSettings, in_sweep: bool) -> Any:
     """Online, a resumed job goes on in the same run. Offline runs cannot resume, so each start has its own."""
     import wandb
 
+    if key := os.environ.get("WANDB_API_KEY"):  # A pasted key may end in a newline, which W&B refuses even offline.
+        os.environ["WANDB_API_KEY"] = key.strip()
     fold = {"fold": fold} if (fold := getattr(config.dataset, "fold", None)) else {}
     arguments: dict[str, Any] = {
         "dir": config.run_dir,
@@ -120,11 +130,14 @@ def _start(config: RunConfig, settings: WandbSettings, in_sweep: bool) -> Any:
 
 
 def _obstacle() -> str | None:
-    """Why logging online would prompt or wait."""
+    """Why logging online would prompt, wait or fail."""
     import wandb
 
-    if not wandb.login(prompt=False, verify=False):
-        return "there is no API key"
+    try:
+        if not wandb.login(prompt=False, verify=False):
+            return "there is no API key"
+    except wandb.errors.AuthenticationError as error:  # The key is malformed.
+        return str(error).rstrip(".")
     server = wandb.setup().settings.base_url
     try:
         with suppress(urllib.error.HTTPError):  # any answer will do
