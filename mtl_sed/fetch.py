@@ -130,7 +130,7 @@ class _Download:
         if total is not None and self.size != total:
             raise _TryAgain(f"{self.size:,} of {total:,} bytes have arrived")
         # A body of unstated length ends just as a dropped connection does. It is whole once a request adds nothing.
-        if total is None and not response.raw.chunked and self.size != size_before:
+        if total is None and not response.raw.chunked and (self.size != size_before or not self.size):
             raise _TryAgain("the server states no length, so the file may not be whole yet")
 
     def _failure(self, reason: str) -> UserError:

@@ -1,13 +1,30 @@
 import csv
 import hashlib
 import io
+import json
+import shlex
+import subprocess
+import sys
 import tarfile
 import zipfile
 
 import pytest
 
 from mtl_sed.data.archives import DESED_FOLDERS, DOWNLOADS, Archive
-from tests.factories import DESED_DATA, needs_desed_tables
+from mtl_sed.data.desed import PARTS
+from tests.factories import DESED_DATA, needs_desed_tables, write_desed
+
+# The one function of the `desed` package that the advice calls. It copies each clip from a folder that plays YouTube.
+FAKE_DESED = """
+import csv, pathlib, shutil, types
+
+def from_csv(tsv_path, result_dir):
+    pathlib.Path(result_dir).mkdir(parents=True, exist_ok=True)
+    for row in csv.DictReader(open(tsv_path), delimiter="\\t"):
+        shutil.copy(next(pathlib.Path({youtube!r}).rglob(row["filename"])), result_dir)
+
+download = types.SimpleNamespace(download_audioset_files_from_csv=from_csv)
+"""
 
 
 @pytest.fixture
@@ -54,6 +71,26 @@ def test_archives_land_in_the_layout_once_and_replace_nothing(publish, server, c
     command("download", "desed", folder)
     assert (folder / "audio/eval/public/x.wav").exists()
     assert server.requests == ["/synth.zip", "/eval.tar.gz"]
+
+
+def test_following_the_advice_gets_every_clip_that_no_archive_holds(publish, command, tmp_path, monkeypatch):
+    folder, youtube = tmp_path / "my desed", tmp_path / "youtube"
+    write_desed(folder)
+    whole = sorted(folder.glob("audio/**/*.wav"))
+    youtube.mkdir()
+    for name, part in PARTS.items():
+        if part.recorded and name != "public_eval":
+            (folder / "audio" / part.folder).rename(youtube / name)
+    monkeypatch.chdir(tmp_path)
+    advice = command("download", "desed", folder.name).splitlines()
+
+    (tmp_path / "desed.py").write_text(FAKE_DESED.format(youtube=str(youtube)))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    steps = [line for line in advice if line.startswith(("mkdir", "env/bin/python"))]
+    subprocess.run(["sh", "-ec", "\n".join(steps).replace("env/bin/python", shlex.quote(sys.executable))], check=True)
+    assert list(youtube.glob("strong_real/*.wav")) and sorted(folder.glob("audio/**/*.wav")) == whole
+    (check,) = (line.partition("mtl-sed ")[2] for line in advice if "mtl-sed check" in line)
+    assert json.loads(command(*shlex.split(check), "--json"))
 
 
 def test_a_wrong_checksum_keeps_nothing(publish, command, tmp_path):

@@ -238,7 +238,8 @@ def test_a_server_that_is_down_is_tried_again_and_then_named(site, path):
     [{"states_length": False}, {"states_length": False, "ranges": False}, {"longest_range": SIZE // 8}],
     ids=["no_length", "no_length_or_ranges", "short_ranges"],
 )
-def test_a_short_body_is_noticed_without_a_checksum(server, site, path):
-    site.script, site.always = [{"drop_after": HALF}], server
+@pytest.mark.parametrize("sent", [0, HALF])
+def test_a_short_body_is_noticed_without_a_checksum(server, sent, site, path):
+    site.script, site.always = [{"drop_after": sent}], server
     fetch(site.url, None, path)
     assert_holds_only(path, CONTENT)

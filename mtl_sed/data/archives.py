@@ -3,12 +3,13 @@
 import shutil
 import tarfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
 from tqdm import tqdm
 
+from mtl_sed.data.desed_youtube import youtube_advice
 from mtl_sed.errors import UserError
 
 
@@ -26,7 +27,7 @@ class Archive(NamedTuple):
 class Download(NamedTuple):
     archives: list[Archive]
     licence: str
-    afterwards: str
+    afterwards: Callable[[Path], str]  # what to do next with the folder
 
 
 def _zenodo(record: int, filename: str, md5: str | None, into: str = "", anchors: tuple[str, ...] = ()) -> Archive:
@@ -88,7 +89,7 @@ DOWNLOADS = {
         "The TUT sets (Mesaros, Heittola and Virtanen, Tampere University; 11 GB) are for non-commercial research, "
         "and may not be passed on: see the licence in each set's folder. The joint annotation is by Imoto and "
         "colleagues, and states no licence.",
-        "Train with experiment=tut_mtl dataset.root={folder}",
+        lambda folder: f"Train with experiment=tut_mtl dataset.root={folder}",
     ),
     "desed": Download(
         [
@@ -99,10 +100,7 @@ DOWNLOADS = {
         ],
         "DESED is by Turpault, Serizel and colleagues. Its labels are under the MIT and CC BY 4.0 licences, and its "
         "audio under the terms on each Zenodo record.",
-        "The weak, unlabelled, real strong and validation clips are on YouTube, and in no archive. Fetch them with "
-        "the `desed` package (https://github.com/turpaultn/DESED) into audio/train/weak, "
-        "audio/train/unlabel_in_domain, audio/train/strong_label_real and audio/validation/validation under {folder}. "
-        "`mtl-sed check dataset=desed dataset.root={folder}` shows what is still missing.",
+        youtube_advice,
     ),
 }
 

@@ -25,5 +25,5 @@ def download(dataset: str, folder: Path) -> None:
             fetch(archive.url, archive.md5 and f"md5:{archive.md5}", file)
             unpack(archive, file, folder)
             marker.touch()
-    print(afterwards.format(folder=folder))
+    print(afterwards(folder))
     print(f"The archives in {kept} may be deleted; the .unpacked files there record what is done.")
