@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.detection import write_audio
-from benchmarks.measure import Row, run_cli
+from benchmarks.measure import REHEARSAL, Row, run_cli
 from benchmarks.overheads import CLIPS, seconds_to_checkpoint, write_desed
 from benchmarks.training import CORPUS
 from mtl_sed.training.curves import read_curves
@@ -13,6 +13,7 @@ from mtl_sed.training.curves import read_curves
 
 def additions(scratch: Path) -> Iterator[Row]:
     def step_milliseconds(name: str, steps: int, *overrides: str) -> float:
+        steps = 2 if REHEARSAL else steps
         limits = [f"trainer.max_steps={steps}", "trainer.log_every_n_steps=1", "trainer.check_val_every_n_epoch=99"]
         quotas = ["quotas.strong=8", "quotas.weak=2", "quotas.unlabelled=2"]
         run_cli("train", *overrides, *CORPUS, *quotas, *limits, f"cache_dir={scratch}", f"run_dir={scratch / name}")
@@ -26,9 +27,9 @@ def additions(scratch: Path) -> Iterator[Row]:
         )
     recipe = ["experiment=recommended", "post_processing.method=boxes"]
     yield Row("recommended step", "ms a clip", step_milliseconds("recommended", 40, *recipe))
-    hour = run_cli("detect", scratch / "recommended", write_audio(scratch / "hour", 1, 360))
+    hour = run_cli("detect", scratch / "recommended", write_audio(scratch / "hour", 1, 2 if REHEARSAL else 360))
     yield Row("detect an hour with it and boxes, command", "s", hour.seconds, gigabytes=(hour.gigabytes,))
-    for share in (0.1, 1):
+    for share in (1,) if REHEARSAL else (0.1, 1):
         root = write_desed(scratch / f"desed{share}", share)
         command = ["train.py", *recipe, "alpha=0.8", f"dataset.root={root}", f"cache_dir={scratch}"]
         _, written, found = (

@@ -13,17 +13,18 @@ from pathlib import Path
 import numpy as np
 import soundfile
 import torch
-import torchaudio
 from omegaconf import OmegaConf
 
-from benchmarks.measure import DEVICE, PROJECT, Row, run_cli, run_python
-from benchmarks.textbook import Textbook
+from benchmarks.measure import DEVICE, PROJECT, REHEARSAL, Row, run_cli, run_python
+from benchmarks.textbook import MelSpectrogram, Textbook
 
 RATE = 16000
 CLIP_SAMPLES = 10 * RATE
 CLASSES = tuple(f"class_{index}" for index in range(10))
 CASES = {"one file of an hour": (1, 360), "1,000 files of 10 s": (1000, 1)}  # files, and clips in each
 BATCH_SIZES = (1, 4, 12) if DEVICE == "cpu" else (12, 48, 96)
+if REHEARSAL:
+    CASES, BATCH_SIZES = {"two files of 20 s": (2, 2)}, (1, 2)
 
 
 def detection(scratch: Path) -> Iterator[Row]:
@@ -83,8 +84,7 @@ def _our_seconds(folder: str, model: str) -> float:
 @torch.no_grad()
 def _textbook_seconds(clips: Iterator[np.ndarray], batch_size: int) -> float:
     network = Textbook({"events": len(CLASSES)}).to(DEVICE).eval()
-    mel = torchaudio.transforms.MelSpectrogram(RATE, 2048, hop_length=256, window_fn=torch.hamming_window, power=1)
-    mel = mel.to(DEVICE)
+    mel = MelSpectrogram().to(DEVICE)
     start = time.perf_counter()
     while batch := list(islice(clips, batch_size)):
         levels = (20 * mel(torch.from_numpy(np.stack(batch)).to(DEVICE)).log10()).clamp(-50, 80)

@@ -13,11 +13,13 @@ from mtl_sed.nn.network import Network
 from mtl_sed.nn.precision import has_bfloat16
 from mtl_sed.nn.winograd import WinogradConv
 
+BFLOAT16 = has_bfloat16(torch.device(DEVICE))
+
 
 @cache
 def flops_a_second() -> float:
     size = 2048 if DEVICE == "cpu" else 8192
-    square = torch.randn(size, size, device=DEVICE, dtype=torch.bfloat16 if has_bfloat16(DEVICE) else torch.float32)
+    square = torch.randn(size, size, device=DEVICE, dtype=torch.bfloat16 if BFLOAT16 else torch.float32)
     return 2 * size**3 / median_seconds(lambda: (square @ square)[0, 0].item(), 9)
 
 
@@ -34,7 +36,7 @@ def forward_seconds(network: Network) -> float:
     ):
         network(mels, audible)
     with patch.object(WinogradConv, "apply", wraps=WinogradConv.apply) as winograd:
-        if DEVICE == "cpu" and not has_bfloat16(DEVICE):
+        if DEVICE == "cpu" and not BFLOAT16:
             network(mels, audible)
     spared = sum(maps.shape[:3].numel() * kernels[0].numel() for (maps, _, kernels), _ in winograd.call_args_list)
     return (counter.get_total_flops() - spared) / flops_a_second()

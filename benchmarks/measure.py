@@ -1,5 +1,6 @@
 """What the benchmarks share: their rows, their clocks and the floor."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import torch
 
 PROJECT = Path(__file__).parents[1]
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+REHEARSAL = os.environ.get("REHEARSE") == "1"  # Sizes are then tiny, and the figures mean nothing.
 REPORTING_PEAK = """
 import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True)

@@ -9,20 +9,22 @@ import torch
 
 from benchmarks.additions import additions
 from benchmarks.detection import detection
-from benchmarks.floor import flops_a_second
-from benchmarks.measure import DEVICE
-from benchmarks.overheads import corpora, overheads
+from benchmarks.floor import BFLOAT16, flops_a_second
+from benchmarks.measure import DEVICE, REHEARSAL
+from benchmarks.overheads import CLIPS, corpora, overheads
 from benchmarks.scoring import scoring
-from benchmarks.training import training
-from mtl_sed.nn.precision import has_bfloat16
+from benchmarks.training import other_steps, step, training
 from mtl_sed.workflows.console import format_table
 
-BENCHMARKS = {function.__name__: function for function in (training, detection, scoring, overheads, corpora, additions)}
+EVERYTHING = (training, detection, scoring, overheads, corpora, additions)
+BENCHMARKS = {function.__name__: function for function in (*EVERYTHING, step, other_steps)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
+    parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=[each.__name__ for each in EVERYTHING])
+    if REHEARSAL:
+        CLIPS.update(dict.fromkeys(CLIPS, 40))  # The sources of the corpus that stands in for DESED.
     rows = []
     for name in parser.parse_args().only:
         with tempfile.TemporaryDirectory() as scratch:
@@ -30,7 +32,7 @@ def main() -> None:
                 print(*row.cells(), sep="  ", file=sys.stderr)
                 rows.append(row.cells())
     hardware = torch.cuda.get_device_name() if DEVICE == "cuda" else f"{torch.get_num_threads()} CPU threads"
-    precision = "bfloat16" if has_bfloat16(DEVICE) else "float32"
+    precision = "bfloat16" if BFLOAT16 else "float32"
     print(f"{hardware}, {precision} at {flops_a_second() / 1e9:,.0f} GFLOP/s, torch {torch.__version__}\n")
     print(format_table(["measure", "unit", "mtl-sed", "baseline", "ratio", "floor", "peak host GB"], rows))
 

@@ -4,11 +4,31 @@ It shares no code with the package. Tests use it as the oracle for outputs and g
 baseline. Maps are (clips, channels, frames, bands).
 """
 
+import math
+
 import torch
 from torch import Tensor, nn
 
 CHANNELS = (16, 32, 64, 128, 128, 128, 128)
 POOLING = ((2, 2), (2, 2), (1, 2), (1, 2), (1, 2), (1, 2), (1, 2))
+
+
+class MelSpectrogram(nn.Module):
+    """128 mel bands of 16 kHz audio, by the same operations as torchaudio's transform of this name."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        mels = torch.linspace(0, 2595 * math.log10(1 + 8000 / 700), 128 + 2)
+        corners, hertz = 700 * (10 ** (mels / 2595) - 1), torch.linspace(0, 8000, 1025)[:, None]
+        rising = (hertz - corners[:-2]) / (corners[1:-1] - corners[:-2])
+        falling = (corners[2:] - hertz) / (corners[2:] - corners[1:-1])
+        self.register_buffer("filters", torch.minimum(rising, falling).clamp(min=0))
+        self.register_buffer("window", torch.hamming_window(2048))
+
+    def forward(self, audio: Tensor) -> Tensor:
+        """Samples (clips, samples) -> magnitudes (clips, bands, frames)."""
+        magnitudes = torch.stft(audio, 2048, hop_length=256, window=self.window, return_complex=True).abs()
+        return (magnitudes.transpose(1, 2) @ self.filters).transpose(1, 2)
 
 
 class DynamicConv(nn.Module):

@@ -16,13 +16,12 @@ from functools import cache, partial
 import numpy as np
 import soundfile
 import torch
-import torchaudio
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, IterableDataset
 
 from benchmarks.measure import DEVICE
-from benchmarks.textbook import Textbook, task_loss
+from benchmarks.textbook import MelSpectrogram, Textbook, task_loss
 from benchmarks.textbook_others import EventsAndScenes, Tagger
 
 CLASSES = {"events": 6, "acc": 3}  # as in the built-in corpus
@@ -46,7 +45,7 @@ class WavFiles(IterableDataset):
 def fdy_mtl(batch: int) -> Setup:
     student = Textbook(CLASSES)
     teacher = copy.deepcopy(student).requires_grad_(False)
-    mel = torchaudio.transforms.MelSpectrogram(16000, 2048, hop_length=256, window_fn=torch.hamming_window, power=1)
+    mel = MelSpectrogram()
     workers = GPU_WORKERS if DEVICE == "cuda" else 0
     loader = DataLoader(WavFiles(), batch, num_workers=workers, pin_memory=bool(workers))
     batches = cache(partial(iter, loader))  # started at the first step, outside the block that sets the device

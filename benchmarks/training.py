@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.floor import forward_seconds
-from benchmarks.measure import DEVICE, Row, run_python
+from benchmarks.measure import DEVICE, REHEARSAL, Row, run_python
 from mtl_sed import Detector
 from mtl_sed.nn.network import Network
 from mtl_sed.training.curves import read_curves
@@ -14,6 +14,9 @@ from mtl_sed.training.curves import read_curves
 # Experiment, batch size, and steps on a CPU, of which the first is warm-up.
 CASES = [("fdy_mtl", 12, 6), ("fdy_mtl", 48, 4), ("tut_mtl", 8, 8), ("tut_mtl", 64, 4), ("tagger", 4, 3)]
 CASES += [("tagger", 48, 0)] if DEVICE == "cuda" else []
+MAIN_CASE = CASES[1]
+if REHEARSAL:
+    CASES = [MAIN_CASE := ("fdy_mtl", 4, 2), ("tut_mtl", 4, 2), ("tagger", 4, 2)]
 GPU_STEPS = 60
 STEPS_A_READING = 1 if DEVICE == "cpu" else 10
 FORWARD_PASSES = {"fdy_mtl": 4, "tut_mtl": 3, "tagger": 5.5}  # a backward pass counts as two
@@ -22,7 +25,20 @@ CORPUS += ["dataset.validation_clips=4", "dataset.test_clips=4"]
 
 
 def training(scratch: Path) -> Iterator[Row]:
-    for experiment, batch, cpu_steps in CASES:
+    return _steps(CASES, scratch)
+
+
+def step(scratch: Path) -> Iterator[Row]:
+    """Only the case of `training` that matters most: `fdy_mtl` at the paper's batch size."""
+    return _steps([MAIN_CASE], scratch)
+
+
+def other_steps(scratch: Path) -> Iterator[Row]:
+    return _steps([case for case in CASES if case != MAIN_CASE], scratch)
+
+
+def _steps(cases: list[tuple[str, int, int]], scratch: Path) -> Iterator[Row]:
+    for experiment, batch, cpu_steps in cases:
         steps, run = cpu_steps if DEVICE == "cpu" else GPU_STEPS, scratch / f"{experiment}{batch}"
         quotas = (batch, 0, 0) if experiment == "tut_mtl" else (batch // 4, batch // 4, batch // 2)
         ours = run_python(
