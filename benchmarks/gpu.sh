@@ -29,7 +29,7 @@ parts=${PARTS:-$first $benchmarks $last}
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-export TMPDIR=$scratch PYTHONUNBUFFERED=1
+export TMPDIR=$scratch PYTHONUNBUFFERED=1 TQDM_DISABLE=1
 
 # The pack goes into a scratch environment that also sees the machine's packages. PYTHONPATH would not do, because
 # some tests set it for the processes that they start.
@@ -64,7 +64,7 @@ PYTHON
 # `timeout` gives the part a process group of its own, and ends all of it. The output goes straight to the log, so
 # that it is kept if the part is cut off, and a stray process cannot hold a pipe open.
 run_part() {
-  local grace=10 limit size job
+  local grace=10 started=$SECONDS limit size job status
   limit=$((${PART_SECONDS:-480} - grace))
   [ "$limit" -gt 0 ] || limit=1
   [ "$1" != desed ] || limit=0
@@ -74,26 +74,29 @@ run_part() {
   job=$!
   trap 'interrupted=1; kill "$job"' INT TERM
   tail --bytes="+$((size + 1))" --follow --sleep-interval=0.2 --pid="$job" "$log" &
-  until wait $!; do kill -0 $! 2> /dev/null || break; done
+  until wait $!; do kill -0 $! 2> /dev/null || break; done # A signal ends the wait before the part has ended.
   wait "$job"
   status=$?
   trap - INT TERM
   kill -KILL -- "-$job" 2> /dev/null
+
+  if [ -n "$interrupted" ]; then
+    outcome="was interrupted"
+  elif ((status == 0)); then
+    outcome=passed
+  elif ((limit > 0 && SECONDS - started >= limit)); then
+    outcome="was cut off"
+  else
+    outcome="failed with status $status"
+  fi
+  [ "$outcome" = passed ] || failed=1
+  summary+=("$1 $outcome after $((SECONDS - started)) s")
 }
 
 summary=() failed=0 interrupted=
 for part in $parts; do
   printf '\n=== %s\n' "$part" | tee -a "$log"
-  started=$SECONDS
   run_part "$part"
-  case $interrupted:$status in
-    1:*) outcome="was interrupted" ;;
-    :0) outcome=passed ;;
-    :124 | :137) outcome="was cut off" ;;
-    *) outcome="failed with status $status" ;;
-  esac
-  [ "$outcome" = passed ] || failed=1
-  summary+=("$part $outcome after $((SECONDS - started)) s")
   echo "${summary[-1]}" | tee -a "$log"
   # A sweep that was cut off still has its finished jobs.
   [ ! -d "$scratch/sweeps/$part" ] || tar -C "$scratch/sweeps/$part" --exclude checkpoints -czf "$results/sweep.tar.gz" .

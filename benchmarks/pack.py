@@ -20,7 +20,7 @@ FOR_THE_TESTS = {"hypothesis"}
 # Glibc 2.28 is what PyTorch's own wheels need. Older tags must be listed, since pip does not infer them.
 LINUX_TAGS = [f"manylinux_2_{minor}" for minor in range(28, 16, -1)] + ["manylinux2014"]
 RECORDINGS = ("audio", "events.tsv", "split.tsv")
-MARKER = "requirements.txt"
+LISTING = "requirements.txt"
 
 
 def main() -> None:
@@ -33,13 +33,13 @@ def main() -> None:
     out = arguments.out
     if missing := [name for name in RECORDINGS if not (arguments.recordings / name).exists()]:
         parser.error(f"{arguments.recordings} has no {' and no '.join(missing)}")
-    if out.exists() and {path.name for path in out.iterdir()} not in (set(), {MARKER, "wheels", "recordings"}):
+    if out.exists() and {path.name for path in out.iterdir()} not in (set(), {LISTING, "wheels", "recordings"}):
         parser.error(f"{out} holds something other than an earlier pack; name a new folder with --out")
 
     with tempfile.TemporaryDirectory() as scratch:
         pack = Path(scratch)
-        (pack / MARKER).write_text("\n".join(requirements((PROJECT / "pyproject.toml").read_text())) + "\n")
-        download_wheels(pack / MARKER, pack / "wheels", arguments.python, arguments.machine)
+        (pack / LISTING).write_text("\n".join(requirements((PROJECT / "pyproject.toml").read_text())) + "\n")
+        download_wheels(pack / LISTING, pack / "wheels", arguments.python, arguments.machine)
         wheels = megabytes(pack / "wheels")
         audio = sum(megabytes(arguments.recordings / name) for name in RECORDINGS)
         if wheels + audio >= LIMIT_MB:
@@ -51,8 +51,8 @@ def main() -> None:
             shutil.copyfile(file, copy)  # This leaves the permissions behind, so the copy is never read-only.
         if out.exists():
             shutil.rmtree(out)
+        out.mkdir(parents=True)
         for path in pack.iterdir():
-            out.mkdir(parents=True, exist_ok=True)
             shutil.move(path, out)
     print(f"{out} takes {megabytes(out):.1f} MB: {wheels:.1f} MB of wheels and {audio:.1f} MB of recordings.")
 
