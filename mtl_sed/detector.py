@@ -209,13 +209,14 @@ def _section_stream(section: Clip, rate: int) -> AbstractContextManager[Stream]:
 
 def _load_weights(network: Network, path: Path, digest: str | None) -> None:
     damaged = f"{path} is damaged, or belongs to another model"
+    remedy = "Copy it again, or delete the run's metrics.json and repeat its training command to write it anew"
     if digest and digest_of(path) != digest:
-        raise UserError(f"{damaged}: it does not match its checksum. Copy it again")
+        raise UserError(f"{damaged}: it does not match its checksum. {remedy}")
     try:
         network.load_state_dict(weights := safetensors.torch.load_file(path))
     except (safetensors.SafetensorError, RuntimeError) as error:
-        raise UserError(f"{damaged}: {error}") from None
+        raise UserError(f"{damaged}: {error}. {remedy}") from None
     # Without a checksum, lost bytes still show: training leaves no matrix and no variance at zero throughout.
     for name, values in () if digest else weights.items():
         if (values.ndim > 1 or name.endswith(("running_var", "deviation"))) and not values.any():
-            raise UserError(f"{damaged}: {name} holds only zeros. Copy it again")
+            raise UserError(f"{damaged}: {name} holds only zeros. {remedy}")
