@@ -3,6 +3,7 @@
 Ranks take the rows of a batch in turn, which deals every label kind as evenly as it can be.
 """
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -18,6 +19,7 @@ from mtl_sed.stopping import Stopped
 Value = TypeVar("Value")
 # A rank may wait for the whole of another job's stage 1. A rank that dies closes its sockets, which ends the wait.
 PATIENCE = timedelta(days=30)
+SETTLING_SECONDS = 0.2
 _host_group: Any = None  # for Python values, which need not wait for a GPU
 
 
@@ -40,6 +42,8 @@ def joined(store: dist.Store, rank: int, size: int, device: torch.device) -> Ite
 def _leave() -> None:
     """Or the groups' threads abort the process as it exits."""
     global _host_group
+    # The threads need the GIL to let go of their last tensors, and torch 2.6 holds it while it waits for them to end.
+    time.sleep(SETTLING_SECONDS)
     _host_group = None
     dist.destroy_process_group()
 

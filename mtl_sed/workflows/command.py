@@ -20,7 +20,13 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 # Imports and a corpus make a million lasting objects, and full collections would go through them again and again.
 gc.set_threshold(*gc.get_threshold()[:2], 1000)
-atexit.register(gc.freeze)  # or the interpreter would as it ends
+
+
+@atexit.register
+def _skip_the_last_collection() -> None:
+    """Triton, which Lightning may import, would report the objects that it then keeps as leaks."""
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 class _AboveProgressBars(logging.Handler):
