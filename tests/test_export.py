@@ -12,12 +12,13 @@ from tests.test_detect import RATE, RUN, bursts, narrow_settings, untrained
 
 onnxruntime = pytest.importorskip("onnxruntime")
 pytest.importorskip("onnxscript")
+pytest.importorskip("torch", minversion=export.OLDEST_TORCH)
 
 
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
     """The stored run, which has gated and dynamic blocks, attention and a scene."""
-    export.export(RUN, path := tmp_path_factory.mktemp("export") / "model.onnx", overwrite=False)
+    export.export(RUN, path := tmp_path_factory.mktemp("export") / "model.onnx", overwrite=False, device="cpu")
     return path
 
 

@@ -12,6 +12,7 @@ from tests.test_training import tiny
 FITTED = ["optimizer.fitted={rise:0.25,fall:0.5}", "optimizer.ramp_epochs=0", "trainer.log_every_n_steps=1"]
 
 
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="this torch has no Muon to compare with")
 @pytest.mark.parametrize("shape", [(24, 72), (72, 24)])
 def test_muon_takes_pytorchs_steps_and_adamws_for_the_rest(shape):
     torch.manual_seed(0)

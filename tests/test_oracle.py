@@ -49,7 +49,8 @@ def step_both(ours, textbook, device, autocast=False):
     batch, other = make_batch([0, 0, 1, 2], frames=9), make_batch([0, 0, 1, 2], frames=9, seed=1)
     batch = torch.utils._pytree.tree_map(lambda tensor: tensor.to(device), batch)
     other = other.mels.to(device)
-    with torch.autocast(device, torch.bfloat16, enabled=autocast):
+    # In torch 2.6, weights that are first cast without gradients would keep that cast.
+    with torch.autocast(device, torch.bfloat16, enabled=autocast, cache_enabled=False):
         with torch.no_grad():
             taught = ours(other, batch.audible)
         logits = ours(batch.mels, batch.audible)

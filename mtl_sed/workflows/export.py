@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 LIBRARIES = ("onnx", "onnxscript", "onnxruntime")
+OLDEST_TORCH = "2.9"  # whose exporter takes the graph
 OPSET = 18
 TRACED_SHAPE = (2, 2.3)  # recordings, and their length in clips
 CHECKED_SHAPES = ((3, 0.37), (1, 1), (1, 3.1))
@@ -28,6 +29,8 @@ TOLERANCE = 2e-3
 
 
 def export(run: Path, path: Path, overwrite: bool, device: str) -> None:
+    if torch.__version__ < OLDEST_TORCH:
+        raise UserError(f"export needs torch {OLDEST_TORCH} or later; copy model/ to an environment that has it")
     if missing := [library for library in LIBRARIES if not find_spec(library)]:
         raise UserError(f"export needs {some(missing)}: pip install {' '.join(missing)}, or the extra mtl-sed[onnx]")
     require_writable([path], overwrite)
