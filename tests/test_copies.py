@@ -132,3 +132,17 @@ def test_sketches_are_made_once_and_again_if_their_entry_is_damaged(takes, tmp_p
     for path in (tmp_path / "cache/sketches").iterdir():
         path.write_bytes(path.read_bytes()[:20])
     assert takes_on_sides(*overrides) == expected and len(made) == 48
+
+
+def test_sections_do_not_part_an_excerpt_from_its_source(tmp_path):
+    rows = write_tones(tmp_path / "audio", files=2, seconds=30)
+    soundfile.write(tmp_path / "audio/end.wav", soundfile.read(tmp_path / "audio/f00.wav")[0][20 * RATE :], RATE)
+    write_table(tmp_path / "events.tsv", ("filename", "onset", "offset", "event_label"), [*rows, ("end", 1, 5, "low")])
+    dataset = ["dataset=custom", f"dataset.root={tmp_path}/audio", f"dataset.events={tmp_path}/events.tsv"]
+    corpus = make_config("experiment=fdy", *dataset, "dataset.section_seconds=10").read()
+    assert {clip.recording for _, source in corpus.sources() for clip in source.clips} == {
+        "end",
+        "f01@0",
+        "f01@1",
+        "f01@2",
+    }

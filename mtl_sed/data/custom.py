@@ -91,7 +91,7 @@ class Custom(CorpusReader):
     def read_for_scoring(self, seen: Set[str], heard: Heard, cache_dir: Path) -> Corpus:
         """Unless the split names a test set, that is every recording that a run has neither `seen` nor `heard`."""
         audio = AudioFolder(self.root, "dataset.root")
-        names = {name.rpartition("@")[0] for name in seen} if self.section_seconds else seen
+        names = {name.rpartition("@")[0] or name for name in seen} if self.section_seconds else seen
         files, own = self._files(audio, cache_dir, names)
         sides = Sides.given(self.split, audio, files)
         if "test" not in sides.of_recordings.values():
@@ -142,8 +142,12 @@ class Custom(CorpusReader):
                 # The same take in two formats, as take.wav and take.flac.
                 files[file.present is None, file.name] = replace(file, name=f"{name}_{path.suffix[1:]}{path.suffix}")
         in_order = sorted(files.values(), key=lambda file: file.name)
-        cutter = self._cutter(own.seconds)
-        return [part for file in in_order for part in cutter.sections(file, self.section_seconds)], own
+        # An excerpt's sections do not line up with its source's, so such a recording is not divided.
+        undivided = {recordings[path] for path in own.with_excerpts()}
+        cutter, parts = self._cutter(own.seconds), []
+        for file in in_order:
+            parts += cutter.sections(file, None if file.recording in undivided else self.section_seconds)
+        return parts, own
 
     def _labelled(self, file: Clip, labels: OwnLabels, is_empty: bool) -> Clip:
         file = replace(file, scene=labels.scenes.get(file.audio))

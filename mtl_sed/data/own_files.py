@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +14,8 @@ from mtl_sed.digests import digests_of
 from mtl_sed.errors import UserError, some
 
 log = logging.getLogger(__name__)
+
+CODEC_PADDING_SECONDS = 0.25  # the most by which encoding makes a whole copy longer
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,12 @@ class OwnFiles:
             log.warning("These unlabelled files are left out:\n  %s", some(problems.values(), 10, "\n  "))
         digests = {path: digest for path, digest in digests.items() if path not in problems}
         return cls({path: seconds[path] for path in digests}, digests, heard, _copies(digests, pairs))
+
+    def with_excerpts(self) -> Iterator[Path]:
+        """The files of each set of copies in which some are shorter than others."""
+        for paths in self.copies:
+            lengths = [self.seconds[path] for path in paths]
+            yield from paths if max(lengths) - min(lengths) > CODEC_PADDING_SECONDS else ()
 
     def heard_in(self, paths: Iterable[Path]) -> Heard:
         return Heard({digest: self.heard.sketches[digest] for digest in sorted(self.digests[path] for path in paths)})
