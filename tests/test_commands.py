@@ -67,7 +67,7 @@ def test_desed_with_short_and_missing_test_clips(tmp_path, command):
     assert metrics_in(run) == metrics
 
     write_desed_part(moved, "public_eval", youtube_names("strong", 3))
-    with pytest.raises(SystemExit, match="trained on recordings that are in the test set"):
+    with pytest.raises(SystemExit, match=r"was trained on .*, which the test set holds"):
         command("evaluate", f"run={run}", f"dataset.root={moved}", "dataset.test=public_eval")
     with pytest.raises(SystemExit, match="already holds files"):
         command("evaluate", f"run={run}", f"out={run}")

@@ -9,6 +9,7 @@ import pytest
 import soundfile
 import soxr
 
+from mtl_sed.annotations import read_durations
 from mtl_sed.data import heard
 from mtl_sed.data.copies import copies
 from mtl_sed.data.sketches import sketch
@@ -116,10 +117,10 @@ def test_a_run_knows_its_training_audio_under_other_names(takes, tmp_path, comma
 
     learnt = json.loads((run / "run.json").read_text())["data"]["training_recordings"][0][-3:]
     write_table(tmp_path / "split.tsv", ("filename", "split"), [(f"x{learnt}", "test")])
-    with pytest.raises(SystemExit, match=f"was trained on recordings that are in the test set.*x{learnt}"):
+    with pytest.raises(SystemExit, match=f"was trained on x{learnt}, which the test set holds"):
         command("evaluate", run, *renamed, f"dataset.split={tmp_path}/split.tsv")
     arguments = ["dataset=custom", *renamed, f"dataset.split={tmp_path}/split.tsv", *QUICK, f"pretrained={run}"]
-    with pytest.raises(SystemExit, match=f"was trained on recordings that this run validates or tests on.*x{learnt}"):
+    with pytest.raises(SystemExit, match=f"was trained on .*x{learnt}.*, which this run validates or tests on"):
         command("train", *arguments, f"run_dir={tmp_path}/second")
 
 
@@ -146,3 +147,72 @@ def test_sections_do_not_part_an_excerpt_from_its_source(tmp_path):
         "f01@1",
         "f01@2",
     }
+
+
+class Sites:
+    """A run, and the datasets that it is scored on."""
+
+    def __init__(self, folder, command):
+        self.folder, self.command, self.run = folder, command, folder / "run"
+
+    def dataset(self, name, rows, **tables):
+        headers = {"events": ("filename", "onset", "offset", "event_label"), "split": ("filename", "split")}
+        for key, table in {"events": rows, **tables}.items():
+            write_table(self.folder / f"{name}_{key}.tsv", headers.get(key, ("filename", "recording")), table)
+        paths = [f"dataset.{key}={self.folder}/{name}_{key}.tsv" for key in ("events", *tables)]
+        return ["dataset=custom", f"dataset.root={self.folder / name}", *paths]
+
+    def scored(self, *overrides):
+        """Each scored file's name, with its length."""
+        shutil.rmtree(self.folder / "out", ignore_errors=True)
+        self.command("evaluate", self.run, *overrides, f"out={self.folder}/out")
+        return read_durations(self.folder / "out/test/durations.tsv")
+
+
+@pytest.fixture
+def sites(tmp_path, command, quick_scoring):
+    return Sites(tmp_path, command)
+
+
+def test_other_audio_under_the_same_names_is_new_unless_it_is_from_a_known_site(sites, tmp_path):
+    rows = write_tones(tmp_path / "old", files=4, seconds=3)
+    groups = [(f"f0{n}", f"site{n}") for n in range(4)]
+    old = sites.dataset("old", rows, recordings=groups, split=[("f00", "test"), ("f01", "validation")])
+    sites.command("train", *QUICK, *old, f"run_dir={sites.run}")
+    (tmp_path / "new").mkdir()
+    for n in range(4):
+        soundfile.write(tmp_path / f"new/f0{n}.wav", tones(3, seed=n, noise_seed=50 + n)[0], RATE)
+    assert len(sites.scored(*sites.dataset("new", rows))) == 4
+    assert list(sites.scored(*sites.dataset("new", rows, recordings=groups))) == ["f00.wav"]
+
+    tuned_on = sites.dataset("old", rows, split=[("f01", "test"), ("f00", "validation")])
+    with pytest.raises(SystemExit, match="was tuned on f01, which the test set holds"):
+        sites.scored(*tuned_on)
+    with pytest.raises(SystemExit, match="was tuned on f01, which this run"):
+        sites.command("train", *QUICK, *tuned_on, f"pretrained={sites.run}", f"run_dir={tmp_path}/second")
+    sites.run.joinpath("data/trained_on.npz").unlink()
+    with pytest.raises(SystemExit, match=r"trained_on\.npz is missing"):
+        sites.scored(*old)
+
+
+def test_only_the_test_sections_of_a_file_are_ever_scored_again(sites, tmp_path):
+    rows = [("f00", start + 1, start + 3, "low") for start in range(0, 60, 5)]
+    write_tones(tmp_path / "old", files=1, seconds=60)
+    (tmp_path / "spare").mkdir(), (tmp_path / "renamed").mkdir(), (tmp_path / "flac").mkdir()
+    audio = soundfile.read(tmp_path / "old/f00.wav")[0]
+    soundfile.write(tmp_path / "spare/excerpt.wav", audio[7 * RATE : 40 * RATE], RATE)
+    old = [*sites.dataset("old", rows), "dataset.section_seconds=10", f"dataset.unlabelled={tmp_path}/spare"]
+    sites.command("train", *QUICK, *old, f"run_dir={sites.run}")
+    assert "excerpt" not in (sites.run / "data/inventory.json").read_text()
+    tested = read_durations(sites.run / "test/durations.tsv")
+
+    shutil.copy(tmp_path / "old/f00.wav", tmp_path / "renamed/z.wav")
+    soundfile.write(tmp_path / "flac/z.flac", audio, RATE)
+    rows = [("z", *rest) for _, *rest in rows]
+    assert list(sites.scored(*sites.dataset("renamed", rows))) == [name.replace("f00", "z") for name in tested]
+    assert sum(sites.scored(*sites.dataset("renamed", rows), "+dataset.section_seconds=5").values()) == sum(
+        tested.values()
+    )
+    with pytest.raises(SystemExit, match="trained or validated on every labelled recording"):
+        sites.scored(*sites.dataset("flac", rows))
+    sites.command("train", *QUICK, *old, f"pretrained={sites.run}", f"run_dir={tmp_path}/second")

@@ -9,10 +9,14 @@ import soundfile
 import yaml
 
 from mtl_sed import Detector, digests
+from mtl_sed.errors import UserError
 from mtl_sed.tables import write_table
+from mtl_sed.workflows.config import RunConfig
 from mtl_sed.workflows.preparation import Preparation
+from mtl_sed.workflows.resuming import has_finished
 from mtl_sed.workflows.run_folder import RunFolder
-from tests.factories import TINY_BATCH, TINY_CORPUS, make_config, tones, write_tones
+from mtl_sed.workflows.train import train
+from tests.factories import PROJECT, TINY_BATCH, TINY_CORPUS, make_config, tones, write_tones
 
 pytestmark = pytest.mark.usefixtures("quick_scoring")
 
@@ -173,3 +177,31 @@ def test_a_file_is_read_again_only_after_a_change_and_damage_to_the_memory_is_ha
     memory.write_bytes(memory.read_bytes()[:-5])
     assert digests.digests_of(paths, tmp_path) == digests.digests_of(paths, tmp_path) == first
     assert read[2:] == ["b"]
+
+
+def test_a_lost_inventory_or_lost_scores_lose_no_run(project):
+    (project.run / "data/inventory.json").write_text("{")
+    scores = (project.run / "metrics.json").read_text()
+    (project.run / "metrics.json").write_text("")
+    project.refuses(r"metrics\.json is damaged.*Delete .* and repeat the command")
+    (project.run / "metrics.json").unlink()
+    project.train()
+    assert (project.run / "metrics.json").read_text() == scores
+    project.label(project.rows[:-1])
+    project.refuses("its clips, labels or audio differ")
+
+
+def test_a_stored_run_that_was_wrongly_silenced_is_scored_again(tmp_path, command):
+    run = shutil.copytree(PROJECT / "tests/data/run_v2", tmp_path / "run")
+    prepared = Preparation.of(RunConfig.parse(RunFolder(run).read_config() | {"run_dir": run, "cache_dir": tmp_path}))
+    with pytest.raises(UserError, match=r"were silenced.*Delete .*metrics\.json"):
+        has_finished(prepared)
+    (run / "metrics.json").unlink()
+    train(prepared.config)
+    assert has_finished(prepared) and not Detector.load(run).post_processing.silence_absent
+
+
+def test_seeds_whose_tables_lay_elsewhere_share_a_row(project, tmp_path, command):
+    project.run = tmp_path / "second"
+    project.train("seed=2", f"dataset.events={shutil.copy(tmp_path / 'events.tsv', tmp_path / 'copy.tsv')}")
+    assert "| fdy | 1 | 2 |" in command("report", tmp_path)

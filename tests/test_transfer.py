@@ -40,7 +40,7 @@ def test_a_run_starts_from_another_but_never_from_one_that_knows_its_test_set(tm
     ]
     assert set(learnt[0]) < set(learnt[1])
 
-    with pytest.raises(UserError, match="recordings that this run validates or tests on"):
+    with pytest.raises(UserError, match="which this run validates or tests on"):
         train(make_config(*tut, "dataset.fold=2", f"pretrained={first}", f"run_dir={tmp_path}/third"))
     with pytest.raises(
         UserError, match=r"needs the model= that it was trained with, which has model\.features\.hop=1024"

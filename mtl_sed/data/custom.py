@@ -13,7 +13,7 @@ from mtl_sed.annotations import Vocabulary
 from mtl_sed.audio import LONGEST_CLIP
 from mtl_sed.data.audio_folder import AudioFolder, measure
 from mtl_sed.data.corpus import Corpus, CorpusReader, Source, recordings_of
-from mtl_sed.data.heard import Heard
+from mtl_sed.data.exposure import Exposure
 from mtl_sed.data.own_clips import Cutter
 from mtl_sed.data.own_files import OwnFiles
 from mtl_sed.data.own_labels import OwnLabels, read_values
@@ -25,6 +25,7 @@ from mtl_sed.tables import write_table
 
 log = logging.getLogger(__name__)
 
+TABLES = ("events", "tags", "scenes", "split", "recordings")
 Share = Annotated[float, Field(gt=0, lt=1)]
 
 
@@ -88,18 +89,20 @@ class Custom(CorpusReader):
             rows = {(c.audio.relative_to(self.root.resolve()), side) for side, c in listed if c.recording in unseen}
             write_table(path, ("filename", "split"), sorted(rows))
 
-    def read_for_scoring(self, seen: Set[str], heard: Heard, cache_dir: Path) -> Corpus:
-        """Unless the split names a test set, that is every recording that a run has neither `seen` nor `heard`."""
+    def read_for_scoring(self, met: Exposure, cache_dir: Path) -> Corpus:
+        """Unless the split names a test set, that is every recording that a run has not `met`."""
         audio = AudioFolder(self.root, "dataset.root")
-        names = {name.rpartition("@")[0] or name for name in seen} if self.section_seconds else seen
+        names = {name.rpartition("@")[0] or name for name in met.names} if self.section_seconds else met.names
         files, own = self._files(audio, cache_dir, names)
         sides = Sides.given(self.split, audio, files)
         if "test" not in sides.of_recordings.values():
-            recordings, copied = recordings_of(filter(self._is_scorable, files)), own.recognised_by(heard)
-            known = {*seen, *sides.of_recordings, *recordings_of(file for file in files if file.audio in copied)}
+            scorable = [file for file in files if self._is_scorable(file)]
+            recordings, known = recordings_of(scorable), met.among(scorable, own) | sides.of_recordings.keys()
             if not (unseen := recordings - known):
                 raise UserError(f"this run was trained or validated on every labelled recording in {self.root}")
-            log.info("Scoring the %d of %d labelled recordings that are new to the run.", len(unseen), len(recordings))
+            rest = f" Left out: {some(sorted(recordings & known))}." if recordings & known else ""
+            counts = f"{len(unseen)} of {len(recordings)}"
+            log.info("Scoring the %s labelled recordings that are new to the run.%s", counts, rest)
             sides.of_recordings.update(dict.fromkeys(unseen, "test"))
         return self._corpus(files, own, sides)
 
@@ -107,6 +110,9 @@ class Custom(CorpusReader):
         self, audio: AudioFolder, cache_dir: Path, known_names: Set[str] = frozenset()
     ) -> tuple[list[Clip], OwnFiles]:
         """Each file, or each of its sections, with its labels and its recording."""
+        for key in TABLES:
+            if (table := getattr(self, key)) and not table.exists():
+                raise UserError(f"dataset.{key}={table} does not exist; give its place with dataset.{key}=FILE")
         labels = OwnLabels.read(audio, self.events, self.tags, self.scenes)
         spare = AudioFolder(self.unlabelled, "dataset.unlabelled") if self.unlabelled else None
         names = {path: folder.recording(path) for folder in (spare, audio) if folder for path in folder.names}
@@ -127,7 +133,8 @@ class Custom(CorpusReader):
             log.info("Files that hold the same audio count as one recording: %s.", some(sets, 3, "; "))
         # Neither unlabelled audio nor a copy that was added after training renames a recording.
         order = sorted(own.seconds, key=lambda path: names[path] not in known_names)
-        recordings = own.recordings(names, read_values(audio, self.recordings, "recording", Vocabulary()), order)
+        own = replace(own, groups=read_values(audio, self.recordings, "recording", Vocabulary()))
+        recordings = own.recordings(names, order)
 
         files: dict[tuple[bool, str], Clip] = {}
         for path in own.seconds:
@@ -141,13 +148,26 @@ class Custom(CorpusReader):
                     raise UserError(f"{other.audio} and {path} would give their clips the same names; rename one")
                 # The same take in two formats, as take.wav and take.flac.
                 files[file.present is None, file.name] = replace(file, name=f"{name}_{path.suffix[1:]}{path.suffix}")
-        in_order = sorted(files.values(), key=lambda file: file.name)
-        # An excerpt's sections do not line up with its source's, so such a recording is not divided.
-        undivided = {recordings[path] for path in own.with_excerpts()}
-        cutter, parts = self._cutter(own.seconds), []
-        for file in in_order:
-            parts += cutter.sections(file, None if file.recording in undivided else self.section_seconds)
-        return parts, own
+        return self._in_sections(sorted(files.values(), key=lambda file: file.name), own), own
+
+    def _in_sections(self, files: list[Clip], own: OwnFiles) -> list[Clip]:
+        """An excerpt's sections do not line up with its source's, so they could put the same audio on two sides.
+
+        Unlabelled copies of a labelled file are left out, and a recording with labelled excerpts is not divided.
+        """
+        labelled = {file.audio: file.recording for file in files if file.present is not None}
+        left_out: set[Path] = set()
+        undivided: set[str] = set()
+        for paths, has_excerpts in own.copies_among(labelled) if self.section_seconds else ():
+            left_out.update(path for path in paths if path not in labelled)
+            undivided.update(labelled[path] for path in paths if has_excerpts and path in labelled)
+        cutter = self._cutter(own.seconds)
+        return [
+            section
+            for file in files
+            if file.audio not in left_out
+            for section in cutter.sections(file, None if file.recording in undivided else self.section_seconds)
+        ]
 
     def _labelled(self, file: Clip, labels: OwnLabels, is_empty: bool) -> Clip:
         file = replace(file, scene=labels.scenes.get(file.audio))
@@ -171,14 +191,18 @@ class Custom(CorpusReader):
         labels = "labels" if not self.scenes else "a scene and labels" if self.events or self.tags else "a scene"
         copies = ""
         if own.copies and self.copies == "sound":
-            copies = ". Copies count as one recording; dataset.copies=bytes joins only files with the same bytes"
+            copies = ". If the copies named above are in fact different takes, add dataset.copies=bytes"
         if self.split:
             return f"{self.split} leaves no recording with {labels} for {side}{copies}"
-        return (
-            f"training, validation and test each need a recording with {labels}, and this dataset has "
-            f"{len(recordings_of(file for file in scorable if file.present))}. To count each minute of a long file as "
-            f"a recording, add dataset.section_seconds=60; scores will then be higher than on new recordings{copies}"
+        count = len(recordings_of(file for file in scorable if file.present))
+        remedy = (
+            "Label more audio, or lower dataset.section_seconds"
+            if self.section_seconds
+            else "To count each minute of a long file as a recording, add dataset.section_seconds=60; scores will "
+            "then be higher than on new recordings"
         )
+        need = f"training, validation and test each need a recording with {labels}"
+        return f"{need}, and this dataset has {count}. {remedy}{copies}"
 
     def _corpus(self, files: list[Clip], own: OwnFiles, sides: Sides) -> Corpus:
         """What is left of a held-out recording stays listed for training, which withholds it."""

@@ -56,9 +56,6 @@ class Heard:
 
     @classmethod
     def load(cls, path: Path) -> "Heard":
-        """A file that is not there holds nothing."""
-        if not path.exists():
-            return cls({})
         try:
             with np.load(path, allow_pickle=False) as file:
                 require_format(file["format_version"].item(), SKETCH_VERSION, path)
@@ -76,7 +73,7 @@ def listen(digests: Mapping[Path, str], root: Path, cache_dir: Path) -> tuple[He
     entry.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(entry.with_suffix(".lock")):
         known: dict[str, Sketch] = {}
-        with suppress(UserError):  # a damaged entry is made again
+        with suppress(UserError, FileNotFoundError):  # a damaged entry is made again
             known |= Heard.load(entry).sketches
         new = {digest: path for path, digest in digests.items() if digest not in known}
         with ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS) as pool:  # type: ignore[attr-defined]

@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from scipy.cluster.hierarchy import DisjointSet
@@ -16,6 +16,7 @@ from mtl_sed.errors import UserError, some
 log = logging.getLogger(__name__)
 
 CODEC_PADDING_SECONDS = 0.25  # the most by which encoding makes a whole copy longer
+FEWEST_SKETCHED_PEAKS = 32
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class OwnFiles:
     digests: dict[Path, str]
     heard: Heard
     copies: list[list[Path]]  # each set of files that hold the same audio
+    groups: Mapping[Path, str] = field(default_factory=dict)  # the recordings that a user's table gives
 
     @classmethod
     def read(
@@ -49,29 +51,26 @@ class OwnFiles:
         digests = {path: digest for path, digest in digests.items() if path not in problems}
         return cls({path: seconds[path] for path in digests}, digests, heard, _copies(digests, pairs))
 
-    def with_excerpts(self) -> Iterator[Path]:
-        """The files of each set of copies in which some are shorter than others."""
+    def copies_among(self, files: Collection[Path]) -> Iterator[tuple[list[Path], bool]]:
+        """Each set of copies that holds any of the `files`, and whether some of those are excerpts of others."""
         for paths in self.copies:
-            lengths = [self.seconds[path] for path in paths]
-            yield from paths if max(lengths) - min(lengths) > CODEC_PADDING_SECONDS else ()
+            if lengths := [self.seconds[path] for path in paths if path in files]:
+                yield paths, max(lengths) - min(lengths) > CODEC_PADDING_SECONDS
+
+    def has_sketch(self, path: Path) -> bool:
+        """Whether it has enough peaks for its copies to be found."""
+        return len(self.heard.sketches[self.digests[path]]) >= FEWEST_SKETCHED_PEAKS
 
     def heard_in(self, paths: Iterable[Path]) -> Heard:
         return Heard({digest: self.heard.sketches[digest] for digest in sorted(self.digests[path] for path in paths)})
 
-    def recognised_by(self, other: Heard) -> set[Path]:
-        """The files whose audio the `other` holds too."""
-        digests = other.recognises(self.heard) if other.sketches else set()
-        return {path for path, digest in self.digests.items() if digest in digests}
-
-    def recordings(
-        self, names: Mapping[Path, str], given: Mapping[Path, str], order: Sequence[Path]
-    ) -> dict[Path, str]:
-        """Files are one recording if they share a name, their audio or a `given` one. The first in `order` names it."""
-        same = DisjointSet([*order, *(names[path] for path in order), *((name,) for name in given.values())])
+    def recordings(self, names: Mapping[Path, str], order: Sequence[Path]) -> dict[Path, str]:
+        """Files are one recording if they share a name, their audio or a group. The first in `order` names it."""
+        same = DisjointSet([*order, *(names[path] for path in order), *((name,) for name in self.groups.values())])
         for path in order:
             same.merge(path, names[path])
-            if path in given:
-                same.merge(path, (given[path],))
+            if path in self.groups:
+                same.merge(path, (self.groups[path],))
         for first, *others in self.copies:
             for other in others:
                 same.merge(first, other)

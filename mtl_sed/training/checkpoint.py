@@ -38,9 +38,8 @@ class Checkpoint:
                     raise zipfile.BadZipFile
             stored = torch.load(path, "cpu", weights_only=True)
         except (RuntimeError, EOFError, ValueError, pickle.UnpicklingError, zipfile.BadZipFile):
-            raise UserError(
-                f"{path} is damaged. Restore it from a copy, or delete it to train from the start"
-            ) from None
+            remedy = f"Restore it from a copy, or move {path.parents[1]} away to train from the start"
+            raise UserError(f"{path} is damaged. {remedy}") from None
         if stored.get("format_version") == 1:
             stored = _from_version_1(stored)
         require_format(stored.pop("format_version", None), FORMAT_VERSION, path)

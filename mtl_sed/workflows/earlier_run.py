@@ -1,11 +1,11 @@
 """`pretrained=RUN`: starting from another run's model."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 from mtl_sed.data.corpus import Corpus
-from mtl_sed.data.heard import Heard
+from mtl_sed.data.exposure import Exposure
 from mtl_sed.detector import Detector
 from mtl_sed.errors import UserError, some
 from mtl_sed.labels import Clip
@@ -25,30 +25,40 @@ def earlier_run(config: RunConfig) -> RunFolder | None:
     return RunFolder(path) if config.pretrained and path.is_dir() else None
 
 
-def learnt_recordings(run: RunFolder | None) -> set[str]:
-    """A `model/` folder alone has no record of them."""
-    return set(run.read_record()["data"]["training_recordings"]) if run and run.record.exists() else set()
+def exposures(run: RunFolder | None) -> tuple[Exposure, Exposure]:
+    """What it has trained on, and what it has validated on. A `model/` folder alone has no record of them."""
+    if not (run and run.record.exists()):
+        return Exposure(), Exposure()
+    if (record := run.read_record())["format_version"] > 1:
+        return Exposure.load(run.trained_on), Exposure.load(run.validated_on)
+    trained = frozenset(record["data"]["training_recordings"])
+    validated = frozenset(run.validation.load()[1].recordings.values() if run.validation.exists() else ())
+    return Exposure(trained, trained), Exposure(validated, validated)
 
 
-def learnt_audio(run: RunFolder | None) -> Heard:
-    return Heard.load(run.trained_on) if run else Heard({})
+def leaks(run: RunFolder, corpus: Corpus, validated: Sequence[Clip], tested: Sequence[Clip]) -> str:
+    """In words, the held-out clips' recordings that the run has met. Validating twice on the same ones is no leak."""
+    training, validation = exposures(run)
+    if corpus.own_files and training.names and not training.heard.sketches:
+        log.info("%s keeps no record of how its audio sounds, so only the recordings' names are compared.", run.path)
+    if seen := training.among([*validated, *tested], corpus.own_files):
+        return f"was trained on {some(sorted(seen))}"
+    seen = validation.among(tested, corpus.own_files)
+    return f"was tuned on {some(sorted(seen))}" if seen else ""
 
 
-def trained_on(run: RunFolder, corpus: Corpus, clips: Iterable[Clip]) -> list[str]:
-    """The recordings of those `clips` that the run has learnt from, under the same name or as a copy."""
-    names = learnt_recordings(run)
-    copied = corpus.own_files.recognised_by(learnt_audio(run)) if corpus.own_files else set()
-    return sorted({clip.recording for clip in clips if clip.recording in names or clip.audio in copied})
-
-
-def require_unheard(run: RunFolder, corpus: Corpus) -> None:
-    held_out = (clip for side, source in corpus.sources() if side != "training" for clip in source.clips)
-    if seen := trained_on(run, corpus, held_out):
-        remedy = f"Keep its split with dataset.split={run.split}" if run.split.exists() else "Hold out others"
-        raise UserError(
-            f"pretrained={run.path} was trained on recordings that this run validates or tests on: {some(seen)}. "
-            f"{remedy}. If they are other audio under the same names, give pretrained={run.model}"
-        )
+def require_no_leaks(run: RunFolder, corpus: Corpus) -> None:
+    validated = [clip for side, source in corpus.sources() if side == "validation" for clip in source.clips]
+    if not (problem := leaks(run, corpus, validated, corpus.test.clips)):
+        return
+    remedy = "Hold out other recordings"
+    if run.split.exists() and run.read_config()["pretrained"]:
+        remedy += ", or give as dataset.split the split.tsv of the earlier run that used this audio"
+    elif run.split.exists():
+        remedy += f", or keep its split with dataset.split={run.split}"
+    if not run.trained_on.exists() or not corpus.own_files:
+        remedy += f". If they are other audio under the same names, give pretrained={run.model}"
+    raise UserError(f"pretrained={run.path} {problem}, which this run validates or tests on. {remedy}")
 
 
 def start_from(run: RunFolder, network: Network) -> None:

@@ -9,7 +9,6 @@ from pydantic import field_validator
 
 from mtl_sed.data.corpus import Source
 from mtl_sed.data.custom import Custom
-from mtl_sed.data.heard import Heard
 from mtl_sed.data.module import require_scorable
 from mtl_sed.data.readers import DatasetSettings
 from mtl_sed.detector import Detector
@@ -20,7 +19,7 @@ from mtl_sed.scoring.score_files import write_score_files
 from mtl_sed.scoring.tuning import MethodChoice, TuningSettings, with_tuned_thresholds
 from mtl_sed.settings import AbsolutePath, Settings
 from mtl_sed.workflows.console import format_scores
-from mtl_sed.workflows.earlier_run import learnt_audio, learnt_recordings, trained_on
+from mtl_sed.workflows.earlier_run import exposures, leaks
 from mtl_sed.workflows.results import Results, predict_source
 from mtl_sed.workflows.run_folder import RunFolder, ScoredSplit
 
@@ -129,8 +128,8 @@ def _test_source(config: DatasetSettings, detector: Detector, run: RunFolder) ->
         main_task = detector.network.main_task
         if not {"events": dataset.events, "scene": dataset.scenes}.get(main_task, True):
             raise UserError(f"this model's task is {main_task}, and these labels cannot score it")
-        seen = learnt_recordings(run).union(run.validation.load()[1].recordings.values())
-        corpus = dataset.read_for_scoring(seen, learnt_audio(run) | Heard.load(run.validated_on), config.cache_dir)
+        training, validation = exposures(run)
+        corpus = dataset.read_for_scoring(training | validation, config.cache_dir)
     else:
         corpus = config.read()
     for task, classes in detector.network.classes.items():
@@ -139,6 +138,6 @@ def _test_source(config: DatasetSettings, detector: Detector, run: RunFolder) ->
             raise UserError(f"this dataset has labels that the model does not know: {some(unknown)}")
     source = corpus.in_clips(detector.network.settings.features.clip_seconds).test
     require_scorable(source, "test")
-    if leaked := trained_on(run, corpus, source.clips):
-        raise UserError(f"this run was trained on recordings that are in the test set {source.name}: {some(leaked)}")
+    if problem := leaks(run, corpus, [], source.clips):
+        raise UserError(f"this run {problem}, which the test set holds; leave those recordings out of it")
     return source

@@ -19,7 +19,7 @@ from mtl_sed.nn.pretrained import RELEASES
 from mtl_sed.workflows.assemble import read_corpus, require_labels, with_its_front_end
 from mtl_sed.workflows.config import RunConfig
 from mtl_sed.workflows.data_rules import following_the_data
-from mtl_sed.workflows.earlier_run import earlier_run, require_unheard
+from mtl_sed.workflows.earlier_run import earlier_run, require_no_leaks
 from mtl_sed.workflows.fit import training_device
 from mtl_sed.workflows.identity import identity
 from mtl_sed.workflows.run_folder import RunFolder
@@ -41,8 +41,8 @@ class Preparation:
         require_labels(config, corpus)
         require_trainable(corpus, config.quotas)
         config = with_its_front_end(config)
-        if run := earlier_run(config):
-            require_unheard(run, corpus)
+        if (earlier := earlier_run(config)) and not RunFolder(config.run_dir).has_progress:
+            require_no_leaks(earlier, corpus)
         file = config.pseudo_labels.file
         labelled = with_pseudo_labels(corpus, file, config.pseudo_labels.quota) if file else corpus
         usable = labelled.in_clips(config.model.features.clip_seconds).without_leaks()

@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from mtl_sed.data.corpus import Corpus, labels_digest, recordings_of
+from mtl_sed.data.corpus import Corpus, labels_digest
+from mtl_sed.data.exposure import Exposure
 from mtl_sed.data.module import SoundDataModule
 from mtl_sed.files import replacing
 from mtl_sed.grouping.settings import Groups
-from mtl_sed.workflows.earlier_run import earlier_run, learnt_audio, learnt_recordings
+from mtl_sed.workflows.earlier_run import earlier_run, exposures
 from mtl_sed.workflows.preparation import Preparation
 
 
@@ -26,15 +27,12 @@ def record_start(prepared: Preparation, data: SoundDataModule, groups: Groups | 
     trained = (
         [c for s in prepared.usable.training for c in s.clips] if prepared.config.runs_stage1 else data.training.clips
     )
-    audio = learnt_audio(earlier)
-    if own := corpus.own_files:
-        # A file whose sections lie on several sides is known by its sections' names alone.
-        files = {clip.audio for clip in trained}
-        validated, tested = ({clip.audio for clip in side.clips} for side in (corpus.validation, corpus.test))
-        own.heard_in(validated - files - tested).save(run.validated_on)
-        audio |= own.heard_in(files - validated - tested)
-    if audio.sketches:
-        audio.save(run.trained_on)
+    validated = [clip for side, source in corpus.sources() if side == "validation" for clip in source.clips]
+    sections = [*corpus.validation.files, *corpus.test.files]
+    trained_before, validated_before = exposures(earlier)
+    training = Exposure.of(trained, corpus.own_files, sections) | trained_before
+    training.save(run.trained_on)
+    (Exposure.of(validated, corpus.own_files, corpus.test.files) | validated_before).save(run.validated_on)
     prepared.inventory.save(run.inventory)
     record = {
         "sources": source_counts(corpus),
@@ -42,7 +40,7 @@ def record_start(prepared: Preparation, data: SoundDataModule, groups: Groups | 
         "test_audio_sha256": prepared.inventory.test_audio_digest,
         "labels_sha256": labels_digest(clip for _, source in corpus.sources() for clip in source.clips),
         "test_labels_sha256": labels_digest(prepared.corpus.test.listed),  # before any cutting by the audio's length
-        "training_recordings": sorted(recordings_of(trained) | learnt_recordings(earlier)),
+        "training_recordings": sorted(training.names),
     }
     run.write_record(record | ({"groups": groups} if groups else {}))
 

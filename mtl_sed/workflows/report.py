@@ -19,7 +19,7 @@ from mtl_sed.reporting.summary import event_table, metrics_of, score_table
 from mtl_sed.scoring.counts import Counts
 from mtl_sed.scoring.postprocessing import PostProcessing
 from mtl_sed.scoring.selection import TERMS_OF_METRIC
-from mtl_sed.workflows.identity import flattened, unused_settings, used_settings
+from mtl_sed.workflows.identity import ABOUT_DATA, flattened, is_under, unused_settings, used_settings
 from mtl_sed.workflows.run_folder import EARLIER, RunFolder
 
 log = logging.getLogger(__name__)
@@ -66,6 +66,13 @@ def _runs(folders: Sequence[RunFolder]) -> list[Run]:
     data = _refined([(record["labels_sha256"], record.get("sha256")) for record in records])
     tests = _refined([(f.test.digest(), r.get("test_audio_sha256")) for f, r in zip(folders, records, strict=True)])
     runs = list(map(_read, folders, data, tests))
+    # Runs on the same data take the first one's words for it, wherever their own tables lay.
+    words: dict[str, dict[str, object]] = {}
+    for index, (run, record) in enumerate(zip(runs, records, strict=True)):
+        if digest := record.get("sha256"):
+            about_data = {key: value for key, value in run.settings.items() if is_under(key, *ABOUT_DATA)}
+            others = {key: value for key, value in run.settings.items() if key not in about_data}
+            runs[index] = replace(run, settings=others | words.setdefault(digest, about_data))
     firsts: dict[str, RunFolder] = {}
     kept = []
     for folder, run in zip(folders, runs, strict=True):

@@ -35,7 +35,16 @@ def has_finished(prepared: Preparation) -> bool:
         raise UserError(f"{holds} whose schedule is fitted to a lower limit; {NEW_FOLDER}{remedy}")
     if is_finished and changes and not run.checkpoint.exists():
         raise UserError(f"{holds} that has no checkpoint to train on from; {NEW_FOLDER}")
-    return is_finished and not changes
+    if not is_finished or changes:
+        return False
+    remedy = f"Delete {run.metrics} and repeat the command, which scores the run again"
+    if _was_wrongly_silenced(run, prepared):
+        raise UserError(f"{holds} whose frames were silenced by clip scores that too few tags had trained. {remedy}")
+    try:
+        read_json(run.metrics)
+    except UserError as error:
+        raise UserError(f"{error}. {remedy}") from None
+    return True
 
 
 def folder_that_holds(prepared: Preparation) -> Path | None:
@@ -49,12 +58,15 @@ def folder_that_holds(prepared: Preparation) -> Path | None:
 
 
 def _changed_settings(run: RunFolder, prepared: Preparation) -> dict[str, tuple[Any, Any]]:
-    """The stored settings follow the data too. Only finished scores that were silenced cannot stand for others."""
-    stored, now = run.read_config(), identity(prepared.settings)
-    changes = differences(identity(following_the_data(stored, prepared.usable, prepared.config.runs_stage1)), now)
-    if changes or not run.metrics.exists():
-        return changes
-    return {key: change for key, change in differences(identity(stored), now).items() if "silence_absent" in key}
+    """The stored settings follow the data too."""
+    stored = following_the_data(run.read_config(), prepared.usable, prepared.config.runs_stage1)
+    return differences(identity(stored), identity(prepared.settings))
+
+
+def _was_wrongly_silenced(run: RunFolder, prepared: Preparation) -> bool:
+    """As a run of format 1 may have been. Its settings are otherwise this run's."""
+    key = "post_processing.silence_absent"
+    return bool(identity(run.read_config()).get(key)) and not identity(prepared.settings).get(key)
 
 
 def _has_the_same_source(run: RunFolder, prepared: Preparation) -> bool:
@@ -70,9 +82,13 @@ def _data_settings(stored: Mapping[str, Any], settings: Mapping[str, Any]) -> di
 
 
 def _changed_data(run: RunFolder, prepared: Preparation) -> list[str]:
-    if run.read_record()["format_version"] == 1:
+    if (record := run.read_record())["format_version"] == 1:
         return _changed_since_format_1(run, prepared)
-    return prepared.inventory.changes_since(Inventory.load(run.inventory))
+    if record["data"]["sha256"] == prepared.inventory.digest:
+        return []
+    with suppress(UserError, FileNotFoundError):  # the inventory only names the changes
+        return prepared.inventory.changes_since(Inventory.load(run.inventory))
+    return ["its clips, labels or audio differ"]
 
 
 def _changed_since_format_1(run: RunFolder, prepared: Preparation) -> list[str]:

@@ -66,8 +66,8 @@ class RunFolder:
         self.config = path / "config.yaml"
         self.record = path / "run.json"
         self.inventory = path / "data" / "inventory.json"
-        self.trained_on = path / "data" / "trained_on.npz"
-        self.validated_on = path / "data" / "validated_on.npz"
+        self.trained_on = path / "data" / "trained_on.json"
+        self.validated_on = path / "data" / "validated_on.json"
         self.checkpoint = path / "checkpoints" / "last.ckpt"
         self.model = path / "model"
         self.validation = ScoredSplit(path / "validation")
