@@ -105,6 +105,14 @@ def test_the_saved_network_is_the_best_on_validation_not_the_last(tmp_path, monk
     torch.testing.assert_close(saved, {name: after_two[f"teacher.{name}"].cpu() for name in saved})
 
 
+def test_a_psds_that_stays_near_zero_does_not_choose_an_early_network(tmp_path, monkeypatch):
+    scripted = iter([0.05, 0.0, 0.01, 0.02])
+    monkeypatch.setattr(SelectionSettings, "scores", lambda *_: {"psds": next(scripted)})
+    train(tiny(tmp_path, "trainer.max_epochs=2"))
+    chosen = json.loads((tmp_path / "validation/metrics.json").read_text())
+    assert (chosen["network"], chosen["step"]) == ("teacher", 8)
+
+
 def test_the_test_set_has_no_say_in_the_model(tmp_path):
     for clips in (3, 9):
         train(

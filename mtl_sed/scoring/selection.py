@@ -12,11 +12,17 @@ from mtl_sed.settings import Settings
 
 TASK_OF_METRIC = {"psds": "events", "frame_f1": "events", "tag_f1_macro": "tags", "scene_f1": "scene"}
 TERMS_OF_METRIC = {metric: (metric,) for metric in TASK_OF_METRIC} | {"psds": ("psds1_exact", "psds2_exact")}
+# PSDS is the classes' mean less their deviation, so a few rare classes keep it near 0, where its changes are noise.
+LOWEST_TELLING_PSDS = 0.1
 
 
 class SelectionSettings(Settings):
     metric: Literal["psds", "frame_f1", "tag_f1_macro", "scene_f1"]
     networks: Annotated[tuple[Literal["student", "teacher"], ...], Field(min_length=1)]
+
+    def rank(self, score: float, step: int) -> tuple[float, int, float]:
+        """The highest is chosen. Among scores that are equal or too low to tell, the latest network has learnt most."""
+        return score * (self.metric != "psds" or score >= LOWEST_TELLING_PSDS), step, score
 
     def scores(self, predictions: Predictions, reference: Reference, post: PostProcessing) -> dict[str, float]:
         """The metrics whose sum is to be highest."""

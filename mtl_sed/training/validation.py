@@ -49,8 +49,8 @@ class Selection:
             logged |= {f"validation/{name}/{key}": value for key, value in scores.items()}
             summary.append(f"{name} " + " + ".join(f"{value:.3f}" for value in scores.values()))
             score = sum(scores.values())
-            # Among equals, as when all are 0 early on, the latest has learnt most.
-            if self.best is None or (score, system.step) > (self.best.score, self.best.step):
+            rank = self.settings.rank
+            if self.best is None or rank(score, system.step) > rank(self.best.score, self.best.step):
                 weights = {key: tensor.to("cpu", copy=True) for key, tensor in network.state_dict().items()}
                 self.best = Choice(score, name, system.step, weights)
         self.validated_step = system.step
