@@ -2,7 +2,7 @@
 
 import sys
 
-from mtl_sed.workflows.hydra_apps import run_command
+from mtl_sed.commands.hydra.apps import run_command
 
 if __name__ == "__main__":
     run_command("evaluate", sys.argv[1:])

@@ -8,7 +8,7 @@ from benchmarks.detection import write_audio
 from benchmarks.measure import REHEARSAL, Row, run_cli
 from benchmarks.overheads import CLIPS, seconds_to_checkpoint, write_desed
 from benchmarks.training import CORPUS
-from mtl_sed.training.curves import read_curves
+from mtl_sed.reporting.curves import read_curves
 
 
 def additions(scratch: Path) -> Iterator[Row]:
@@ -17,7 +17,7 @@ def additions(scratch: Path) -> Iterator[Row]:
         limits = [f"trainer.max_steps={steps}", "trainer.log_every_n_steps=1", "trainer.check_val_every_n_epoch=99"]
         quotas = ["quotas.strong=8", "quotas.weak=2", "quotas.unlabelled=2"]
         run_cli("train", *overrides, *CORPUS, *quotas, *limits, f"cache_dir={scratch}", f"run_dir={scratch / name}")
-        return 1000 * statistics.median([*read_curves(scratch / name / "logs")["step_seconds"].values()][1:]) / 12
+        return 1000 * statistics.median([*read_curves(scratch / name / "logs")["train/step_seconds"].values()][1:]) / 12
 
     for case in ("alpha=1", "model.shared_blocks=1", "model.shared_blocks=4", "model.shared_blocks=all"):
         yield Row(

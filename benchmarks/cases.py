@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from mtl_sed.labels import Event, merge_overlaps
+from mtl_sed.core.labels import Event, merge_overlaps
 from mtl_sed.scoring.frame_scores import Detections, FrameScores
 from mtl_sed.scoring.psds import INSTABILITY_WEIGHT, MAX_FALSE_POSITIVES, SCENARIOS
 from mtl_sed.scoring.reference import Reference

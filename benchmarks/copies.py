@@ -10,12 +10,12 @@ import numpy as np
 import soundfile
 import soxr
 
-from mtl_sed.audio import audio_seconds
-from mtl_sed.data.copies import copies
-from mtl_sed.data.sketches import sketch
-from mtl_sed.folders import files_under
-from mtl_sed.labels import AUDIO_SUFFIXES
-from mtl_sed.workflows.console import format_records
+from mtl_sed.core.labels import AUDIO_SUFFIXES
+from mtl_sed.datasets.copies.matching import copies
+from mtl_sed.datasets.copies.sketches import sketch
+from mtl_sed.io.audio import audio_seconds
+from mtl_sed.io.search import files_under
+from mtl_sed.reporting.console import format_records
 
 COPIED_FILES = 25  # of each folder
 # How the samples change, the copy's rate, and how it is encoded.

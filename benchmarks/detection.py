@@ -50,12 +50,15 @@ def detection(scratch: Path) -> Iterator[Row]:
 
 def _save_model(folder: Path) -> Path:
     from mtl_sed import Detector
+    from mtl_sed.core.tasks import built_in_specs
     from mtl_sed.nn.network import Network, NetworkSettings
     from mtl_sed.scoring.postprocessing import PostProcessing
 
     torch.manual_seed(0)
     config = OmegaConf.load(PROJECT / "conf/model/fdy_crnn.yaml")
-    network = Network(NetworkSettings.parse(OmegaConf.to_container(config, resolve=True)), {"events": CLASSES})
+    network = Network(
+        NetworkSettings.parse(OmegaConf.to_container(config, resolve=True)), built_in_specs({"events": CLASSES})
+    )
     post_processing = PostProcessing(median_frames=dict.fromkeys(CLASSES, 7), silence_absent=True, threshold=0.5)
     Detector(network, post_processing).save(folder)
     return folder

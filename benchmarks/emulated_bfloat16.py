@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from mtl_sed.workflows.hydra_apps import run_command
+from mtl_sed.commands.hydra.apps import run_command
 
 aten = torch.ops.aten
 PRODUCTS = {aten.mm, aten.bmm, aten.addmm, aten.baddbmm_, aten.convolution, aten.convolution_backward}

@@ -21,4 +21,4 @@ else
   sweep scenes trainer.max_steps=250 dataset.fold=1,2,3,4 'tasks=[events,scene]' model.shared_blocks=5 \
     selection.metric=frame_f1 weighting=additive alpha=0,0.01
 fi
-python -c 'from mtl_sed.cli import main; main()' report "$folder"
+python -c 'from mtl_sed.commands.cli import main; main()' report "$folder"

@@ -23,7 +23,7 @@ common=("cache_dir='$scratch/cache'" "trainer.accelerator=$device" trainer.enabl
 short_run=(experiment=recommended "${dataset[@]}" "${common[@]}" "trainer.max_steps=$steps")
 
 detect() {
-  python -c 'from mtl_sed.cli import main; main()' detect "$scratch/smoke" "$audio" --out "$scratch/$1.tsv" "${@:2}"
+  python -c 'from mtl_sed.commands.cli import main; main()' detect "$scratch/smoke" "$audio" --out "$scratch/$1.tsv" "${@:2}"
 }
 
 case $part in

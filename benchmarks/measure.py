@@ -61,7 +61,7 @@ def run_python(*arguments: object) -> Finished:
 
 
 def run_cli(*arguments: object) -> Finished:
-    return run_python("-c", "from mtl_sed.cli import main; main()", *arguments)
+    return run_python("-c", "from mtl_sed.commands.cli import main; main()", *arguments)
 
 
 def median_seconds(function: Callable[[], object], repeats: int) -> float:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from mtl_sed.annotations import EVENT_COLUMNS
+from mtl_sed.io.annotations import EVENT_COLUMNS
 from mtl_sed.scoring.frame_scores import Detections
 from mtl_sed.scoring.psds import INSTABILITY_WEIGHT, MAX_FALSE_POSITIVES, Scenario
 from mtl_sed.scoring.reference import Reference

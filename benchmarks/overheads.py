@@ -16,12 +16,12 @@ from omegaconf import OmegaConf
 
 from benchmarks.measure import DEVICE, PROJECT, Row, median_seconds, run_cli
 from benchmarks.training import GPU_STEPS, STEPS_A_READING
+from mtl_sed.core.features import FeatureSettings
+from mtl_sed.core.labels import Clip
 from mtl_sed.data.cache import cached_mels
-from mtl_sed.data.desed import CLASSES, PARTS
-from mtl_sed.features import FeatureSettings
-from mtl_sed.labels import Clip
-from mtl_sed.tables import write_table
-from mtl_sed.training.curves import read_curves
+from mtl_sed.datasets.desed import CLASSES, PARTS
+from mtl_sed.io.tables import write_table
+from mtl_sed.reporting.curves import read_curves
 
 ONE_SMALL_STEP = ["trainer.max_steps=1", "quotas.strong=1", "quotas.weak=1", "quotas.unlabelled=1"]
 CHECKPOINT = "checkpoints/last.ckpt"
@@ -48,7 +48,7 @@ def corpora(scratch: Path) -> Iterator[Row]:
     limits = [f"trainer.max_steps={steps}", f"trainer.log_every_n_steps={STEPS_A_READING}"]
     finished = run_cli("train", *command[1:], f"run_dir={run}", *limits)
     curves = read_curves(run / "logs")
-    step = statistics.median([*curves["step_seconds"].values()][1:])
+    step = statistics.median([*curves["train/step_seconds"].values()][1:])
     validating = curves["validation_seconds"][steps]
     yield Row(f"fdy_mtl step, batch 48, {clips}", "ms a clip", 1000 * step / 48, gigabytes=(finished.gigabytes,))
     training, rest = 200 * 118 * step, finished.seconds - steps * step + 199 * validating

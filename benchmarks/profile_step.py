@@ -3,12 +3,14 @@
 import sys
 from itertools import count
 
-from mtl_sed.workflows.hydra_apps import run_command  # first, since it sets what PyTorch reads as it loads
+from mtl_sed.commands.hydra.apps import run_command
+from mtl_sed.commands.process import tune_process
 
 SKIPPED_STEPS, STEPS = 3, 3
 
 
 def main() -> None:
+    tune_process()  # It sets what PyTorch reads as it loads.
     from torch.optim.optimizer import register_optimizer_step_post_hook
     from torch.profiler import profile
 

@@ -14,7 +14,7 @@ from benchmarks.measure import DEVICE, REHEARSAL
 from benchmarks.overheads import CLIPS, corpora, overheads
 from benchmarks.scoring import scoring
 from benchmarks.training import other_steps, step, training
-from mtl_sed.workflows.console import format_table
+from mtl_sed.reporting.console import format_table
 
 EVERYTHING = (training, detection, scoring, overheads, corpora, additions)
 BENCHMARKS = {function.__name__: function for function in (*EVERYTHING, step, other_steps)}

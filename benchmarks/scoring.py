@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.cases import long_system, many_events, plausible_system, sed_scores_eval_inputs, sed_scores_eval_psds
 from benchmarks.measure import Row, median_seconds, run_cli
 from benchmarks.oracles import psds_eval_f1, psds_eval_psds, sed_eval_scores
-from mtl_sed.annotations import write_durations, write_events
+from mtl_sed.io.annotations import write_durations, write_events
 from mtl_sed.reporting.bootstrap import Scored, drawn_scores
 from mtl_sed.scoring.predictions import Predictions
 from mtl_sed.scoring.psds import SCENARIOS, THRESHOLDS

@@ -8,8 +8,9 @@ from pathlib import Path
 from benchmarks.floor import forward_seconds
 from benchmarks.measure import DEVICE, REHEARSAL, Row, run_python
 from mtl_sed import Detector
+from mtl_sed.core.tasks import built_in_specs
 from mtl_sed.nn.network import Network
-from mtl_sed.training.curves import read_curves
+from mtl_sed.reporting.curves import read_curves
 
 # Experiment, batch size, and steps on a CPU, of which the first is warm-up.
 CASES = [("fdy_mtl", 12, 6), ("fdy_mtl", 48, 4), ("tut_mtl", 8, 8), ("tut_mtl", 64, 4), ("tagger", 4, 3)]
@@ -48,11 +49,12 @@ def _steps(cases: list[tuple[str, int, int]], scratch: Path) -> Iterator[Row]:
             f"trainer.log_every_n_steps={STEPS_A_READING}",
         )
         theirs = run_python("-m", "benchmarks.textbook_training", experiment, batch, steps)
-        readings = list(read_curves(run / "logs")["step_seconds"].values()), json.loads(theirs.last_line)
+        readings = list(read_curves(run / "logs")["train/step_seconds"].values()), json.loads(theirs.last_line)
         milliseconds = [1000 * statistics.median(seconds[1:]) / batch for seconds in readings]
         network = Detector.load(run).network  # which has lost its ACC branch
         acc = {"acc": ("a", "b", "c")} if experiment == "fdy_mtl" else {}
-        floor = 1000 * FORWARD_PASSES[experiment] * forward_seconds(Network(network.settings, network.classes | acc))
+        whole = Network(network.settings, network.tasks | built_in_specs(acc))
+        floor = 1000 * FORWARD_PASSES[experiment] * forward_seconds(whole)
         memory = ours.gigabytes, theirs.gigabytes
         unit, clips = ("ms a clip", 1) if DEVICE == "cpu" else ("ms a step", batch)
         yield Row(f"{experiment} step, batch {batch}", unit, *(clips * each for each in (*milliseconds, floor)), memory)

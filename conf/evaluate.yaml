@@ -18,5 +18,6 @@ dataset: # setting any of these runs the model on audio; otherwise its saved fra
 post_processing:
   method: null # median, boxes or best, tuned on the saved validation scores; null keeps the model's
 device: auto # cpu, cuda or cuda:N, where the model runs on audio; auto is a GPU, if one works
+trust: [] # modules whose classes the run may use, as in [mine]; the same as --trust mine
 out: null # a new folder for metrics and plots, and for the model if a method is set
 export_scores: null # a new folder for frame scores in DCASE's format, a table for each clip

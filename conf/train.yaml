@@ -8,6 +8,7 @@ defaults:
   - weighting: convex
   - augment: stage2
   - trainer: default
+  - callbacks: null
   - logger: csv
   - stage1: null
   - experiment: demo
@@ -67,7 +68,7 @@ hydra:
     footer: "--device auto|cpu|cuda|cuda:N sets trainer.accelerator, and for cuda:N trainer.devices too."
   callbacks:
     sweep_start:
-      _target_: mtl_sed.workflows.hydra_apps.SweepStart
+      _target_: mtl_sed.commands.hydra.apps.SweepStart
   sweep:
     dir: ${sweep_dir}
     subdir: "" # each job is named by its settings

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import settings
 
-from mtl_sed import stopping
-from mtl_sed.cli import main
+from mtl_sed.commands.cli import main
+from mtl_sed.distributed import stopping
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -49,7 +49,7 @@ def command(monkeypatch, capsys):
 @pytest.fixture
 def quick_scoring(monkeypatch):
     """A run's results are saved with no spectrograms."""
-    monkeypatch.setattr("mtl_sed.workflows.results.EXAMPLE_CLIPS", 0)
+    monkeypatch.setattr("mtl_sed.reporting.results.EXAMPLE_CLIPS", 0)
 
 
 @pytest.fixture

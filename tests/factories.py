@@ -6,18 +6,15 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-from hydra import compose, initialize_config_dir
-from hydra.core.hydra_config import HydraConfig
-from omegaconf import OmegaConf
+from torch.utils._pytree import tree_map_only
 
-from mtl_sed.batch import Batch, Targets
-from mtl_sed.data.desed import CLASSES, PARTS
-from mtl_sed.data.tut import ANNOTATION_FOLDER, COLUMNS
+from mtl_sed import SoundDataModule, load_config
+from mtl_sed.core.batch import Batch, Targets
+from mtl_sed.core.tasks import built_in_specs
+from mtl_sed.datasets.desed import CLASSES, PARTS
+from mtl_sed.datasets.tut import ANNOTATION_FOLDER, COLUMNS
+from mtl_sed.io.tables import write_table
 from mtl_sed.nn.network import Network
-from mtl_sed.tables import write_table
-from mtl_sed.workflows.assemble import build_data, read_corpus
-from mtl_sed.workflows.config import RunConfig
-from mtl_sed.workflows.hydra_apps import CONFIG_DIR, resolved
 
 PROJECT = Path(__file__).parents[1]
 DESED_DATA = PROJECT.parent / "shared" / "data" / "desed"
@@ -39,21 +36,18 @@ TINY_BATCH = ["quotas.strong=2", "quotas.weak=1", "quotas.unlabelled=1", "traine
 
 
 def make_config(*overrides):
-    with initialize_config_dir(CONFIG_DIR, version_base="1.3"):
-        config = compose("train", ["run_dir=unused", *map(str, overrides)], return_hydra_config=True)
-    HydraConfig.instance().set_config(config)
-    return RunConfig.parse(resolved(OmegaConf.masked_copy(config, [key for key in config if key != "hydra"])))
+    return load_config("run_dir=unused", *overrides)
 
 
 def make_data(config):
-    return build_data(config, read_corpus(config))
+    return SoundDataModule.from_config(config)
 
 
 def make_network(*overrides, seed=0):
     """The paper's two-branch network, unless overridden."""
     torch.manual_seed(seed)
     settings = make_config("experiment=fdy_mtl", "dataset=synthetic", *overrides).model
-    return Network(settings, {"events": CLASSES, "acc": tuple("ABCD")})
+    return Network(settings, built_in_specs({"events": CLASSES, "acc": "ABCD"}))
 
 
 def make_batch(kinds, frames=156, bands=128, seed=0):
@@ -63,14 +57,19 @@ def make_batch(kinds, frames=156, bands=128, seed=0):
     targets = {
         task: Targets(
             (torch.rand(len(kinds), frames, classes) < 0.3).float() * (kinds == 0)[:, None, None],
-            kinds == 0,
+            (kinds == 0)[:, None, None].repeat(1, frames, classes),
             (torch.rand(len(kinds), classes) < 0.3).float() * (kinds == 1)[:, None],
-            kinds == 1,
+            (kinds == 1)[:, None].repeat(1, classes),
         )
         for task, classes in {"events": 10, "acc": 4}.items()
     }
     mels = (torch.randn(len(kinds), bands, 4 * frames + 2) + torch.randn(len(kinds), bands, 1)).exp()
-    return Batch(mels, torch.ones(len(kinds), frames, dtype=torch.bool), kinds, targets)
+    audible = torch.ones(len(kinds), frames, dtype=torch.bool)
+    return Batch(mels, audible, kinds, targets, torch.arange(len(kinds)), 4, int((kinds == 2).sum()))
+
+
+def on_tensors(function, batch):
+    return tree_map_only(torch.Tensor, function, batch)
 
 
 def write_noise(path, seconds=1.0, rate=16000, channels=1, seed=0):

@@ -8,13 +8,13 @@ import time
 
 import torch
 
-from mtl_sed.cli import main
-from mtl_sed.workflows import results
+from mtl_sed.commands.cli import main
+from mtl_sed.reporting import results
 from tests.factories import PROJECT, TINY_BATCH, TINY_CORPUS
 
 TINY = [*TINY_CORPUS, *TINY_BATCH, "trainer.accelerator=cpu", "trainer.check_val_every_n_epoch=1"]  # 4 steps an epoch
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["tests.processes", "mtl_sed.workflows.rank", "mtl_sed.launching.preload"])
+FORKS.set_forkserver_preload(["tests.processes", "mtl_sed.runs.worker", "mtl_sed.distributed.preload"])
 
 
 def start(*arguments, cwd=PROJECT, **variables):
@@ -69,7 +69,7 @@ def checkpoint(run_dir):
 
 def assert_same_run(found, expected):
     """Bit for bit."""
-    for part in ("step", "state_dict"):
+    for part in ("global_step", "state_dict"):
         torch.testing.assert_close(checkpoint(found)[part], checkpoint(expected)[part], rtol=0, atol=0)
     for file in ("model/weights.safetensors", "model/detector.json", "metrics.json"):
         assert (found / file).read_bytes() == (expected / file).read_bytes()

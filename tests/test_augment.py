@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-from torch.utils._pytree import tree_map
 
-from mtl_sed.data.augment import Augmentation, Mixup, Remix, Shift, Stretch, TimeMask
-from mtl_sed.data.views import BandShift, FilterAugment, Noise, SpecAugment
-from tests.factories import DEVICES, make_batch, make_config
+from mtl_sed.data.augment.batches import Mixup, Remix, Shift, Stretch, TimeMask
+from mtl_sed.data.augment.chain import Augmentation, AugmentSettings
+from mtl_sed.data.augment.views import BandShift, FilterAugment, Noise, SpecAugment
+from tests.factories import DEVICES, make_batch, make_config, on_tensors
 
 STRIDE = 4
 KINDS = [1, 0, 2, 0, 1, 0, 2, 0, 1]
@@ -24,7 +24,7 @@ def drawn_from_labels(seed, device="cpu"):
     tags = torch.cat([batch.targets["events"].clip, batch.targets["acc"].clip], -1)
     picture = torch.cat([frames + tags[:, None], batch.audible[..., None]], -1)
     batch.mels[..., :624] = picture.mT.repeat_interleave(STRIDE, -1)
-    return tree_map(lambda tensor: tensor.to(device), batch)
+    return on_tensors(lambda tensor: tensor.to(device), batch)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -32,13 +32,13 @@ def drawn_from_labels(seed, device="cpu"):
 @pytest.mark.parametrize("seed", range(3))
 def test_labels_stay_aligned(names, seed, device):
     before = drawn_from_labels(seed, device)
-    untouched = tree_map(torch.clone, before)
-    after = Augmentation(**{name: STEPS[name] for name in names})(before, STRIDE)
+    untouched = on_tensors(torch.clone, before)
+    after = Augmentation(AugmentSettings(**{name: STEPS[name] for name in names}))(before)
     labels = torch.cat([labels.frames + labels.clip[:, None] for labels in after.targets.values()], -1)
     torch.testing.assert_close(after.mels[:, :14, :624], labels.mT.repeat_interleave(STRIDE, -1))
     assert not torch.equal(after.mels, before.mels)
-    assert after.targets["acc"].frames_known.tolist() == [kind == 0 for kind in KINDS]
-    assert after.targets["acc"].clip_known.tolist() == [kind == 1 for kind in KINDS]
+    assert after.targets["acc"].frames_known.all((1, 2)).tolist() == [kind == 0 for kind in KINDS]
+    assert after.targets["acc"].clip_known.all(1).tolist() == [kind == 1 for kind in KINDS]
     if "time_mask" not in names:
         assert torch.equal(after.audible, after.mels[:, 14, :624:STRIDE] > 0)
     torch.testing.assert_close(before, untouched)
@@ -47,7 +47,7 @@ def test_labels_stay_aligned(names, seed, device):
 def test_shifts_have_the_stated_deviation_in_input_frames():
     batch = make_batch([2] * 2000, bands=1)
     batch.mels.zero_()[..., 312] = 1
-    shifts = STEPS["shift"](batch, STRIDE).mels[:, 0].argmax(-1).float() - 312
+    shifts = STEPS["shift"](batch).mels[:, 0].argmax(-1).float() - 312
     assert (shifts.mean().item(), shifts.std().item()) == pytest.approx((0, 90), abs=6)
 
 
@@ -56,7 +56,7 @@ def test_mixup_stays_within_a_kind_and_happens_half_the_time():
     batch.mels[:] = torch.eye(15)[..., None]
     mixed = 0
     for _ in range(300):
-        shares = Mixup(probability=0.5, beta=2)(batch, STRIDE).mels[..., 0]
+        shares = Mixup(probability=0.5, beta=2)(batch).mels[..., 0]
         torch.testing.assert_close(shares.sum(1), torch.ones(15))
         assert not shares[batch.kinds[:, None] != batch.kinds].any()
         assert torch.equal(shares[12:], torch.eye(15)[12:])
@@ -66,7 +66,7 @@ def test_mixup_stays_within_a_kind_and_happens_half_the_time():
 
 def test_time_masks_cover_7_to_30_frames_of_strong_clips_alone():
     batch = make_batch([0] * 500 + [1, 2], bands=1)
-    widths = (STEPS["time_mask"](batch, STRIDE).mels[:, 0] == 0).sum(-1)
+    widths = (STEPS["time_mask"](batch).mels[:, 0] == 0).sum(-1)
     assert set(widths[:500].tolist()) == {STRIDE * frames for frames in range(7, 31)}
     assert widths[500:].tolist() == [0, 0]
 
@@ -93,7 +93,7 @@ def test_the_baseline_has_mixup_alone_and_stage_2_has_all_four():
 
 def test_pseudo_labelled_clips_are_mixed_too():
     batch = make_batch([1] * 8, frames=1)._replace(kinds=torch.full([8], 2))
-    assert not torch.equal(STEPS["mixup"](batch, STRIDE).mels, batch.mels)
+    assert not torch.equal(STEPS["mixup"](batch).mels, batch.mels)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -124,7 +124,7 @@ def test_stretching_moves_labels_with_the_sound_and_loses_no_tagged_part(seed, d
     batch.mels[:] = torch.arange(626) // STRIDE
     batch.targets["events"].frames[..., 0] = torch.arange(156)
     batch.audible[:, 1:] = False
-    after = Stretch(factor=1.9)(tree_map(lambda tensor: tensor.to(device), batch), STRIDE)
+    after = Stretch(factor=1.9)(on_tensors(lambda tensor: tensor.to(device), batch))
     heard, labelled = after.mels[:, 0, :624].unflatten(1, (156, STRIDE)), after.targets["events"].frames[..., :1]
     assert ((heard - labelled + 1) % 156 <= 2).all()
     assert torch.equal(after.audible, labelled[..., 0] == 0) and after.audible.any(1).all()
@@ -145,11 +145,23 @@ def test_band_shifts_move_the_whole_spectrum_within_the_limit(device):
 def test_a_remix_adds_powers_and_joins_the_labels_of_one_kind(device):
     batch = make_batch([0] * 6 + [1] * 6, frames=3, bands=12)
     batch.mels[:] = torch.eye(12)[..., None]
-    batch.targets["scene"] = batch.targets["acc"]._replace(clip=torch.eye(12))
-    after = tree_map(torch.Tensor.cpu, Remix(probability=0.7)(tree_map(lambda t: t.to(device), batch), STRIDE))
+    batch.targets["scene"] = batch.targets["acc"]._replace(clip=torch.eye(12), is_exclusive=True)
+    after = on_tensors(torch.Tensor.cpu, Remix(probability=0.7)(on_tensors(lambda t: t.to(device), batch)))
     heard, labels = after.mels[..., 0], batch.targets["events"]
     assert heard.unique().tolist() == [0, 1] == (heard.sum(1) - 1).unique().tolist()
     assert not heard[batch.kinds[:, None] != batch.kinds].any()
     assert torch.equal(after.targets["events"].frames.flatten(1), (heard @ labels.frames.flatten(1)).clamp(max=1))
     assert torch.equal(after.targets["events"].clip, (heard @ labels.clip).clamp(max=1))
     assert torch.equal(after.targets["scene"].clip, heard / heard.sum(1, keepdim=True))
+    is_alone = heard.sum(1) == 1
+    assert torch.equal(after.targets["scene"].frames_known.all((1, 2)), is_alone & (batch.kinds == 0))
+
+
+@pytest.mark.parametrize("step", [STEPS["shift"], Stretch(factor=1.9)], ids=["shift", "stretch"])
+def test_an_unknown_stretch_of_one_class_moves_with_its_sound(step):
+    batch = make_batch([0] * 8, bands=1)
+    labels = batch.targets["events"]
+    labels.frames[..., 3] = labels.frames_known[..., 3] = torch.arange(156) >= 40
+    after = step(batch).targets["events"]
+    assert not torch.equal(after.frames_known, labels.frames_known)
+    assert torch.equal(after.frames_known[..., 3], after.frames[..., 3].bool()) and after.frames_known[..., :3].all()

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mtl_sed import Detector
-from mtl_sed.labels import Event
+from mtl_sed.core.labels import Event
 from mtl_sed.scoring.boxes import BoxFilter
 from mtl_sed.scoring.reference import Reference
 from mtl_sed.scoring.tuning import TuningSettings

@@ -9,11 +9,11 @@ import pytest
 import soundfile
 import torch
 
+from mtl_sed.core.errors import UserError
+from mtl_sed.core.features import MelMagnitudes, decibels
+from mtl_sed.core.labels import Clip
 from mtl_sed.data import cache
 from mtl_sed.data.cache import band_statistics, cached_mels
-from mtl_sed.errors import UserError
-from mtl_sed.features import MelMagnitudes, decibels
-from mtl_sed.labels import Clip
 from tests.factories import PROJECT, make_config, write_noise
 
 

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from mtl_sed.data.desed import PARTS
-from mtl_sed.tables import write_table
+from mtl_sed.datasets.desed import PARTS
+from mtl_sed.io.tables import write_table
 from tests.factories import (
     DESED_DATA,
     TUT_DATA,

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from mtl_sed.data.desed import PARTS
+from mtl_sed.datasets.desed import PARTS
 from mtl_sed.scoring.predictions import Predictions
 from tests.factories import PROJECT, TINY_BATCH, write_desed, write_desed_part, youtube_names
 
@@ -116,12 +116,12 @@ def test_evaluate_names_a_folder_that_is_no_run(tmp_path, command):
     ("module", "unwanted"),
     [
         ("cli", "torch numpy hydra"),
-        ("workflows.hydra_apps", "torch"),
-        ("workflows.score", "torch hydra"),
-        ("workflows.report", "torch hydra"),
-        ("workflows.check", "torch"),
-        ("detector", "pytorch_lightning hydra"),
-        ("workflows.train", "psds_eval sed_eval"),
+        ("commands.hydra.apps", "torch"),
+        ("commands.score", "torch hydra"),
+        ("commands.report", "torch hydra"),
+        ("commands.check", "torch"),
+        ("detection.detector", "pytorch_lightning hydra"),
+        ("runs.steps", "psds_eval sed_eval"),
     ],
 )
 def test_a_layer_imports_nothing_heavier_than_it_needs(module, unwanted):

@@ -9,11 +9,11 @@ import pytest
 import soundfile
 import soxr
 
-from mtl_sed.annotations import read_durations
-from mtl_sed.data import heard
-from mtl_sed.data.copies import copies
-from mtl_sed.data.sketches import sketch
-from mtl_sed.tables import write_table
+from mtl_sed.datasets.copies import heard
+from mtl_sed.datasets.copies.matching import copies
+from mtl_sed.datasets.copies.sketches import sketch
+from mtl_sed.io.annotations import read_durations
+from mtl_sed.io.tables import write_table
 from tests.factories import RECORDINGS, TINY_BATCH, make_config, needs_recordings, tones, write_tones
 
 RATE = 16000

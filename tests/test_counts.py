@@ -5,12 +5,11 @@ from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 
 from benchmarks.oracles import sed_eval_scores
-from mtl_sed.labels import Event, merge_overlaps
+from mtl_sed.core.labels import Event, merge_overlaps
 from mtl_sed.scoring.counts import average_precision, count_segments
 from mtl_sed.scoring.predictions import Predictions
 from mtl_sed.scoring.reference import Reference
 from mtl_sed.scoring.scorecard import Scorecard
-from mtl_sed.workflows.assemble import read_corpus
 from tests.factories import TUT_DATA, make_config, needs_tut_tables
 
 
@@ -27,7 +26,7 @@ def test_equations_13_to_19_by_hand():
 @pytest.mark.parametrize("seconds", [0.02, 1.0])
 def test_counts_equal_sed_evals_on_the_real_annotation(seconds):
     pytest.importorskip("sed_eval")
-    corpus = read_corpus(make_config("experiment=tut_mtl", f"dataset.root={TUT_DATA}", "dataset.fold=2"))
+    corpus = make_config("experiment=tut_mtl", f"dataset.root={TUT_DATA}", "dataset.fold=2").read()
     truth, rng = {file.name: file.events for file in corpus.test.listed}, np.random.default_rng(0)
 
     def disturbed(event):

@@ -9,12 +9,12 @@ import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mtl_sed.data.corpus import Source, recordings_of
-from mtl_sed.data.pseudo_labels import with_pseudo_labels
-from mtl_sed.data.split import draw
-from mtl_sed.errors import UserError
-from mtl_sed.labels import Clip, Event
-from mtl_sed.tables import write_table
+from mtl_sed.core.errors import UserError
+from mtl_sed.core.labels import Clip, Event
+from mtl_sed.datasets.corpus import Source, recordings_of
+from mtl_sed.datasets.custom.holdout import draw
+from mtl_sed.datasets.pseudo_labels import with_pseudo_labels
+from mtl_sed.io.tables import write_table
 from tests.factories import TINY_BATCH, make_config, write_noise
 
 HEADERS = {

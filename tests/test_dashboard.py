@@ -10,9 +10,9 @@ import pytest
 import wandb
 from wandb.proto.wandb_internal_pb2 import Record
 
-from mtl_sed.training.curves import read_curves
+from mtl_sed.reporting.curves import read_curves
+from mtl_sed.runs import dashboard
 from mtl_sed.training.system import MultiTaskSystem
-from mtl_sed.workflows import dashboard
 from tests.factories import make_config
 from tests.processes import TINY, finish, start
 
@@ -75,7 +75,13 @@ def test_a_sweep_makes_a_run_for_each_job_with_what_the_folder_holds(tmp_path):
     assert (run.group, baseline.group, run.exit_code) == ("alphas", "alphas", 0) and run.id != baseline.id
     assert [run.config[key] for key in ("experiment", "alpha", "seed")] == ["demo", 0.5, 1]
     curves = read_curves(folder / "logs")
-    assert {"loss/acc", "loss/scene", "weight/acc", "clips_per_second", "validation/teacher/psds1_exact"} < set(curves)
+    assert {
+        "train/loss/acc",
+        "train/loss/scene",
+        "train/weight/acc",
+        "train/clips_per_second",
+        "validation/teacher/psds1_exact",
+    } < set(curves)
     for name, curve in curves.items():
         assert {row["step"]: row[name] for row in run.history if name in row} == curve
     assert json.loads((folder / "metrics.json").read_text()).items() <= run.summary.items()

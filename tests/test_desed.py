@@ -2,11 +2,10 @@ import shutil
 
 import pytest
 
-from mtl_sed.data.corpus import recordings_of
-from mtl_sed.data.desed import PARTS
-from mtl_sed.errors import UserError
-from mtl_sed.workflows.assemble import read_corpus
-from mtl_sed.workflows.train import train
+from mtl_sed import train
+from mtl_sed.core.errors import UserError
+from mtl_sed.datasets.corpus import recordings_of
+from mtl_sed.datasets.desed import PARTS
 from tests.factories import (
     DESED_DATA,
     make_config,
@@ -28,7 +27,7 @@ def config_for(root, *overrides):
 
 
 def read(root, *overrides):
-    return read_corpus(config_for(root, *overrides)).without_leaks()
+    return config_for(root, *overrides).read().without_leaks()
 
 
 def usable(corpus):
@@ -36,7 +35,7 @@ def usable(corpus):
 
 
 def test_the_baseline_skips_the_real_strong_clips(root):
-    assert "strong_real" not in usable(read_corpus(make_config("experiment=crnn", f"dataset.root={root}")))
+    assert "strong_real" not in usable(make_config("experiment=crnn", f"dataset.root={root}").read())
 
 
 def test_every_source_is_read_and_synthetic_sets_may_share_names(root):
@@ -93,7 +92,7 @@ def test_any_training_source_may_be_absent(root, absent, quotas):
     (root / "metadata" / PARTS[absent[0]].table).unlink()
     shutil.rmtree(root / "audio" / PARTS[absent[-1]].folder)
     data = make_data(config_for(root))
-    assert data.sampler.quotas == quotas
+    assert data.sampler().quotas == quotas
     assert len(next(iter(data.train_dataloader())).mels) == sum(quotas.values())
 
 
@@ -115,7 +114,7 @@ def test_users_copies_with_16k_folders_links_and_dcase_synth(root, tmp_path):
 
 
 def test_a_batch_has_event_and_acc_labels_and_marks_padding(root):
-    batch = next(iter(make_data(config_for(root)).test.in_order()))
+    batch = next(iter(make_data(config_for(root)).test.batches()))
     assert batch.audible.sum(1).tolist() == [8] * 10
     assert batch.targets["events"].frames[2].nonzero().tolist() == [[frame, 2] for frame in range(2, 6)]
     assert batch.targets["acc"].frames[2].nonzero().tolist() == [[frame, 2] for frame in range(2, 6)]

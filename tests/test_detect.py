@@ -13,23 +13,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mtl_sed import Detector
-from mtl_sed.annotations import read_events, read_tags
-from mtl_sed.audio import audio_seconds, read_mono, read_spans
-from mtl_sed.data.corpus import Source
+from mtl_sed.core.errors import UserError
+from mtl_sed.core.features import WINDOWS, MelMagnitudes
+from mtl_sed.core.labels import Clip
+from mtl_sed.core.tasks import built_in_specs
+from mtl_sed.datasets.corpus import Source
 from mtl_sed.detection.decoding import event_decoder
 from mtl_sed.detection.overview import MOST_COLUMNS, Overview
 from mtl_sed.detection.pipeline import Pipeline
 from mtl_sed.detection.stitching import Stitcher
-from mtl_sed.errors import UserError
-from mtl_sed.features import WINDOWS, MelMagnitudes
-from mtl_sed.labels import Clip
+from mtl_sed.io.annotations import read_events, read_tags
+from mtl_sed.io.audio import audio_seconds, read_mono, read_spans
+from mtl_sed.io.streams import file_stream
 from mtl_sed.nn.network import Network
+from mtl_sed.reporting.results import clips_for, predict
 from mtl_sed.scoring.frame_scores import FrameScores
 from mtl_sed.scoring.postprocessing import PostProcessing
 from mtl_sed.scoring.predictions import ClipOutput
-from mtl_sed.streams import file_stream
-from mtl_sed.workflows.assemble import clips_for
-from mtl_sed.workflows.results import predict
 from tests.factories import DEVICES, PROJECT, make_config, write_noise
 
 RUN = PROJECT / "tests/data/run_v1"
@@ -57,7 +57,7 @@ def narrow_settings(model, *overrides):
 def untrained(settings, classes):
     """Its norms are fitted to `bursts`, so that its scores follow the audio."""
     torch.manual_seed(0)
-    network, features = Network(settings, classes), settings.features
+    network, features = Network(settings, built_in_specs(classes)), settings.features
     mels = MelMagnitudes(features)(torch.from_numpy(bursts(20, features.sample_rate)).view(2, -1))
     with torch.no_grad():
         network(mels, torch.ones(2, settings.clip_frames, dtype=torch.bool))
@@ -67,7 +67,7 @@ def untrained(settings, classes):
 
 @pytest.fixture(autouse=True)
 def float32_hardware(monkeypatch):
-    monkeypatch.setattr("mtl_sed.detector.has_bfloat16", lambda _: False)
+    monkeypatch.setattr("mtl_sed.detection.detector.has_bfloat16", lambda _: False)
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +89,7 @@ def loudness(monkeypatch):
             for clip, length in zip(frames, audible.sum(1), strict=True)
         ]
 
-    monkeypatch.setattr("mtl_sed.detector.score_clips", score)
+    monkeypatch.setattr("mtl_sed.detection.detector.score_clips", score)
 
 
 @pytest.fixture
@@ -125,7 +125,7 @@ def test_a_clip_gets_the_events_that_test_scoring_gives(model, tmp_path, cache_d
     for seconds, rate in ((10, RATE), (3.3, 44100), (10.01, own_rate), (0.01, 8000)):
         soundfile.write(path := tmp_path / f"{len(clips)}.wav", bursts(seconds, rate), rate)
         clips.append(Clip(path.name, path, path.name, events=()))
-    predictions = predict(detector, clips_for(detector.network, [Source.of("test", "strong", clips)], cache_dir))
+    predictions = predict(detector, clips_for(detector, [Source.of("test", "strong", clips)], cache_dir))
     threshold = float(np.median(predictions.frames.values)) - 1e-4
     detector = replace(detector, post_processing=detector.post_processing.model_copy(update={"threshold": threshold}))
     scores = detector.post_processing(predictions)
@@ -210,7 +210,7 @@ def test_batches_and_blocks_change_nothing(detector, tmp_path, monkeypatch):
         soundfile.write(tmp_path / f"{index}.flac", bursts(seconds, 22050, index), 22050)
     together = dict(detector.detect_files(tmp_path))
     monkeypatch.setattr(Pipeline, "batch_size", 1)
-    monkeypatch.setattr("mtl_sed.streams.BLOCK_SAMPLES", 7001)
+    monkeypatch.setattr("mtl_sed.io.streams.BLOCK_SAMPLES", 7001)
     for path, found in together.items():
         np.testing.assert_allclose(detector(path).frame_scores, found.frame_scores, atol=1e-6)
 
@@ -219,7 +219,7 @@ def test_batches_and_blocks_change_nothing(detector, tmp_path, monkeypatch):
 def test_bfloat16_is_close_and_can_be_declined(detector, monkeypatch, device):
     audio, on_device = bursts(25), Detector.load(RUN, device)
     exact = detector(audio, RATE).frame_scores
-    monkeypatch.setattr("mtl_sed.detector.has_bfloat16", lambda _: True)
+    monkeypatch.setattr("mtl_sed.detection.detector.has_bfloat16", lambda _: True)
     assert 0 < np.abs(on_device(audio, RATE).frame_scores - exact).max() < 0.02
     np.testing.assert_allclose(on_device(audio, RATE, float32=True).frame_scores, exact, atol=1e-3 * (device != "cpu"))
 
@@ -264,7 +264,7 @@ def test_frame_scores_that_would_fill_the_memory_are_refused(detector, monkeypat
 
 @pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.ogg", "a.mp3", os.fsdecode(b"\xff.wav")])
 def test_blocks_hold_the_samples_of_the_whole_file(name, tmp_path, monkeypatch):
-    monkeypatch.setattr("mtl_sed.streams.BLOCK_SAMPLES", 10_002)
+    monkeypatch.setattr("mtl_sed.io.streams.BLOCK_SAMPLES", 10_002)
     (path := tmp_path / name).write_bytes(encoded(tmp_path / f"source{Path(name).suffix}"))
     np.testing.assert_allclose(streamed(path), read_mono(path, RATE), atol=1e-6)
 
@@ -370,7 +370,7 @@ def test_an_interruption_keeps_what_is_done(command, recordings, monkeypatch):
         return file_stream(path)
 
     monkeypatch.setattr(Pipeline, "batch_size", 1)
-    monkeypatch.setattr("mtl_sed.detector.file_stream", interrupted)
+    monkeypatch.setattr("mtl_sed.detection.detector.file_stream", interrupted)
     with pytest.raises(SystemExit, match="130"):
         command("detect", RUN, "in", "--out", "events.json")
     assert [entry["filename"] for entry in json.loads(Path("events.json").read_text())] == recordings[:2]
@@ -397,7 +397,7 @@ def test_a_refused_command_changes_no_file(command, recordings, arguments, messa
 
 
 def test_detection_imports_no_training_library(tmp_path):
-    script = "import sys; from mtl_sed.cli import main; main(); print(*sys.modules)"
+    script = "import sys; from mtl_sed.commands.cli import main; main(); print(*sys.modules)"
     arguments = [sys.executable, "-c", script, "detect", RUN, write_noise(tmp_path / "a.wav")]
     words = subprocess.run(arguments, cwd=PROJECT, capture_output=True, text=True, check=True).stdout.split()
     assert "a.wav" in words and not {"pytorch_lightning", "hydra", "matplotlib", "pandas"} & set(words)

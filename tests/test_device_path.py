@@ -4,10 +4,9 @@ from contextlib import nullcontext
 
 import pytest
 import torch
-from torch.utils._pytree import tree_map
 
-from mtl_sed.workflows.assemble import build_network, build_system, read_corpus
-from tests.factories import DEVICES, TINY_BATCH, TINY_CORPUS, make_config, make_data
+from mtl_sed import MultiTaskSystem
+from tests.factories import DEVICES, TINY_BATCH, TINY_CORPUS, make_config, make_data, on_tensors
 
 EXPERIMENTS = [
     ["experiment=fdy_mtl", "model=small", "model.shared.time_pooling=[32]", "weighting=learned"],
@@ -34,9 +33,9 @@ def device(request, monkeypatch):
 def test_a_step_reaches_every_weight_without_waiting_for_its_device(overrides, device):
     config = make_config(*overrides, "dataset=synthetic", *TINY_CORPUS, *TINY_BATCH)
     data = make_data(config)
-    system = build_system(config, build_network(config, read_corpus(config)), data).to(device)
-    batch = tree_map(lambda tensor: tensor.to(device), next(iter(data.train_dataloader())))
+    system = MultiTaskSystem.from_config(config, data).to(device)
+    batch = on_tensors(lambda tensor: tensor.to(device), next(iter(data.train_dataloader())))
     if device == "cuda":
         torch.cuda.set_sync_debug_mode("error")
-    system.training_step(batch, 0)["loss"].backward()
+    system.training_step(batch, 0).backward()
     assert {weight.grad.device.type for weight in system.student.parameters()} == {device}

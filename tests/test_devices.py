@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from mtl_sed import Detector
-from mtl_sed.devices import choose_device, computing_on
-from mtl_sed.errors import UserError
+from mtl_sed.core.devices import choose_device, computing_on
+from mtl_sed.core.errors import UserError
 from mtl_sed.nn import precision
 from tests.factories import write_noise
 from tests.processes import TINY

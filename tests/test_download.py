@@ -10,8 +10,8 @@ import zipfile
 
 import pytest
 
-from mtl_sed.data.archives import DESED_FOLDERS, DOWNLOADS, Archive
-from mtl_sed.data.desed import PARTS
+from mtl_sed.datasets.archives import DESED_FOLDERS, DOWNLOADS, Archive
+from mtl_sed.datasets.desed import PARTS
 from tests.factories import DESED_DATA, needs_desed_tables, write_desed
 
 # The one function of the `desed` package that the advice calls. It copies each clip from a folder that plays YouTube.

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.cases import long_system, plausible_system, sed_scores_eval_inputs, sed_scores_eval_psds
-from mtl_sed.annotations import read_durations, read_events
-from mtl_sed.labels import Event, clip_name
+from mtl_sed.core.labels import Event, clip_name
+from mtl_sed.io.annotations import read_durations, read_events
 from mtl_sed.scoring.frame_scores import FrameScores
 from mtl_sed.scoring.reference import Reference
 from mtl_sed.scoring.resampled import resampled_psds

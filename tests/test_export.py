@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from mtl_sed import Detector
-from mtl_sed.workflows import export
+from mtl_sed.commands import export
 from tests.test_detect import RATE, RUN, bursts, narrow_settings, untrained
 
 onnxruntime = pytest.importorskip("onnxruntime")

@@ -11,9 +11,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from mtl_sed import fetch as fetching
-from mtl_sed.errors import UserError
-from mtl_sed.fetch import WAITS, fetch
+from mtl_sed.core.errors import UserError
+from mtl_sed.io import fetch as fetching
+from mtl_sed.io.fetch import WAITS, fetch
 
 SIZE = 8 * fetching.CHUNK_BYTES
 HALF = SIZE // 2

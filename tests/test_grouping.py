@@ -5,15 +5,14 @@ import pytest
 import soundfile
 import yaml
 
+from mtl_sed import train
+from mtl_sed.core.errors import UserError
+from mtl_sed.core.labels import Clip, Event
 from mtl_sed.data.clip_set import ClipSet, FrameGrid
-from mtl_sed.data.corpus import Source
-from mtl_sed.errors import UserError
+from mtl_sed.datasets.corpus import Source
 from mtl_sed.grouping.profiles import class_profiles, durations
 from mtl_sed.grouping.settings import AutoGroups, RandomGroups
-from mtl_sed.labels import Clip, Event
-from mtl_sed.workflows.assemble import read_corpus
-from mtl_sed.workflows.run_folder import RunFolder
-from mtl_sed.workflows.train import train
+from mtl_sed.runs.folder import RunFolder
 from tests.factories import DESED_DATA, make_config, needs_desed_tables
 from tests.processes import TINY
 from tests.test_training import tiny
@@ -24,7 +23,7 @@ BY_DURATION = AutoGroups(method="auto", count=2, measures=["duration"])
 @needs_desed_tables
 def test_duration_alone_gives_the_papers_long_and_short_halves():
     config = make_config("experiment=fdy_mtl", f"dataset.root={DESED_DATA}")
-    corpus, table = read_corpus(config), config.grouping
+    corpus, table = config.read(), config.grouping
     (real,) = (source for source in corpus.training if source.name == "strong_real")
     profiles = {label: {"duration": length} for label, length in durations(real.listed).items()}
     long, short = BY_DURATION.cluster(profiles, corpus.event_classes).values()
@@ -46,7 +45,7 @@ def test_each_measure_finds_its_sound_under_a_loud_hum(tmp_path):
         clips.append(Clip(label, path, label, events=(Event(label, 2, 4),)))
     features = make_config("model=fdy_crnn").model.features
     found = class_profiles(
-        ClipSet([Source.of("s", "strong", clips)], [], features, FrameGrid(1, 10), tmp_path), features
+        ClipSet([Source.of("s", "strong", clips)], {}, features, FrameGrid(1, 10, 1), tmp_path), features
     )
     assert [2 ** found[label]["spectral_position"] for label in ("low", "high")] == pytest.approx([500, 4000], rel=0.05)
     assert found["glide"]["pitch_variation"] == pytest.approx(2 / 12**0.5, abs=0.05)

@@ -8,14 +8,14 @@ import pytest
 import soundfile
 import yaml
 
-from mtl_sed import Detector, digests
-from mtl_sed.errors import UserError
-from mtl_sed.tables import write_table
-from mtl_sed.workflows.config import RunConfig
-from mtl_sed.workflows.preparation import Preparation
-from mtl_sed.workflows.resuming import has_finished
-from mtl_sed.workflows.run_folder import RunFolder
-from mtl_sed.workflows.train import train
+from mtl_sed import Detector, train
+from mtl_sed.core.errors import UserError
+from mtl_sed.io import digests
+from mtl_sed.io.tables import write_table
+from mtl_sed.runs.config import RunConfig
+from mtl_sed.runs.folder import RunFolder
+from mtl_sed.runs.preparation import Preparation
+from mtl_sed.runs.resuming import has_finished
 from tests.factories import PROJECT, TINY_BATCH, TINY_CORPUS, make_config, tones, write_tones
 
 pytestmark = pytest.mark.usefixtures("quick_scoring")

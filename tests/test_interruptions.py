@@ -12,8 +12,8 @@ import time
 import pytest
 import torch
 
-from mtl_sed.training import course
-from mtl_sed.training.curves import read_curves
+from mtl_sed.reporting.curves import read_curves
+from mtl_sed.training import callbacks
 from tests.processes import TINY, assert_same_run, checkpoint, fork, run_train, statuses, wait_for
 
 RUN = [*TINY, "model.conv_dropout=0.5", "optimizer.ramp_epochs=3", "trainer.log_every_n_steps=1"]
@@ -28,12 +28,12 @@ def whole(tmp_path_factory):
 
 
 def saved_step(run):
-    return checkpoint(run)["step"] if (run / "checkpoints/last.ckpt").exists() else 0
+    return checkpoint(run)["global_step"] if (run / "checkpoints/last.ckpt").exists() else 0
 
 
 def train_until_killed(run, accesses, seconds):
     """The kill comes this long after the run has touched its folder so often, which spreads kills over its writes."""
-    course.SAVING_SHARE, countdown = 1, itertools.count(accesses, -1)
+    callbacks.SAVING_SHARE, countdown = 1, itertools.count(accesses, -1)
 
     def watch(event, arguments):
         if event in ("open", "os.rename") and str(arguments[0]).startswith(str(run)) and next(countdown) == 0:
@@ -54,7 +54,7 @@ def test_30_kills_at_random_moments_lose_nothing(whole, tmp_path):
             assert status in (0, -signal.SIGKILL) and saved_step(run) >= before
             steps_at_kills += [saved_step(run)] if status else []
         assert_same_run(run, whole)
-        assert read_curves(run / "logs")["loss/total"] == read_curves(whole / "logs")["loss/total"]
+        assert read_curves(run / "logs")["train/loss"] == read_curves(whole / "logs")["train/loss"]
         if len(steps_at_kills) >= 30:
             break
     assert len(set(steps_at_kills)) > 3 and 24 in steps_at_kills, steps_at_kills
@@ -65,7 +65,7 @@ def test_sigterm_saves_the_step_that_was_reached(whole, tmp_path):
     wait_for((tmp_path / "logs/version_0/metrics.csv").exists)
     process.terminate()
     assert statuses(process) == [128 + signal.SIGTERM]
-    assert saved_step(tmp_path) == max(read_curves(tmp_path / "logs")["loss/total"])
+    assert saved_step(tmp_path) == max(read_curves(tmp_path / "logs")["train/loss"])
     assert statuses(fork(run_train, *RUN, EPOCHS, f"run_dir={tmp_path}")) == [0]
     assert_same_run(tmp_path, whole)
 
@@ -93,8 +93,8 @@ def test_a_finished_run_trains_on_under_higher_limits_and_keeps_its_results(whol
     with pytest.raises(SystemExit, match=r"finished run with other settings: trainer\.max_epochs was 2"):
         command("train", *RUN, "trainer.max_epochs=1", f"run_dir={tmp_path}")
     assert statuses(fork(run_train, *RUN, EPOCHS, f"run_dir={tmp_path}")) == [0]
-    assert list(read_curves(tmp_path / "logs")["lr"]) == list(range(1, 25))
-    assert min(checkpoint(tmp_path)["optimizer"]["state"][0]["step"], saved_step(tmp_path)) == 24
+    assert list(read_curves(tmp_path / "logs")["train/lr"]) == list(range(1, 25))
+    assert min(checkpoint(tmp_path)["optimizer_states"][0]["state"][0]["step"], saved_step(tmp_path)) == 24
     assert (tmp_path / "earlier/max_epochs2_max_steps6/metrics.json").read_text() == first
     assert command("report", tmp_path).count("| demo") == 1
     torch.testing.assert_close(*(checkpoint(run)["state_dict"] for run in (tmp_path, whole)), rtol=0, atol=0)

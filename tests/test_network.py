@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from mtl_sed import Detector
-from mtl_sed.detector import score_clips
-from mtl_sed.errors import UserError
-from mtl_sed.features import MelMagnitudes, decibels
+from mtl_sed.core.errors import UserError
+from mtl_sed.core.features import MelMagnitudes, decibels
+from mtl_sed.detection.detector import score_clips
 from mtl_sed.nn.heads import FrameHead, FrameHeadSettings
 from mtl_sed.scoring.postprocessing import PostProcessing
 from tests.factories import DEVICES, make_batch, make_network

@@ -3,9 +3,9 @@ import math
 import pytest
 import torch
 
-from mtl_sed.batch import Outputs, Targets, probabilities
-from mtl_sed.objective import Consistency, LossSettings, Objective
-from mtl_sed.weighting import TaskWeights, Weighting
+from mtl_sed.core.batch import Outputs, Targets
+from mtl_sed.training.objective import Consistency, LossSettings, Objective
+from mtl_sed.training.weighting import TaskWeights, Weighting
 from tests.factories import make_batch
 
 FOCAL = LossSettings(gamma=0.625, zeta=1, weak_weight=1)
@@ -64,8 +64,8 @@ def test_consistency_reaches_unlabelled_clips_and_a_batch_needs_no_labels():
     batch = make_batch([2, 2], frames=6)
     batch.audible[1, 4:] = False
     logits = random_logits(batch)
-    wanted = {"events": probabilities("events", random_logits(batch)["events"])}
-    consistency = Consistency(logits, wanted, batch.audible, 2)
+    wanted = {"events": random_logits(batch)["events"].probabilities(False)}
+    consistency = Consistency({"events": logits["events"].probabilities(False)}, wanted, batch.audible, 2)
     losses = Objective(TaskWeights({"events": 1}), FOCAL)(batch, logits, {"consistency": consistency})
     losses["total"].backward()
     assert losses["total"] == 2 * losses["events/consistency"]
@@ -81,15 +81,36 @@ def test_weak_weight_scales_the_tags_term_alone():
 
 def test_scene_loss_is_softmax_cross_entropy_of_labelled_clips():
     batch, logits = make_batch([0, 0, 2], frames=2), torch.randn(3, 4)
-    known = torch.tensor([True, True, False])
-    batch.targets["scene"] = Targets(torch.zeros(3, 2, 4), torch.zeros(3).bool(), torch.eye(4)[[1, 3, 0]], known)
+    known = torch.tensor([[True], [True], [False]]).expand(3, 4)
+    batch.targets["scene"] = Targets(
+        torch.zeros(3, 2, 4), torch.zeros(3, 2, 4).bool(), torch.eye(4)[[1, 3, 0]], known, True
+    )
     loss = Objective(TaskWeights({"scene": 1}), FOCAL)(batch, {"scene": Outputs(None, logits)}, {})["total"]
     torch.testing.assert_close(loss, torch.nn.functional.cross_entropy(logits[:2], torch.tensor([1, 3])))
 
 
 def test_equation_9_as_written_is_12500_times_the_mean():
     batch = make_batch([0, 0], frames=500, bands=1)
-    batch.targets["events"] = batch.targets["events"]._replace(frames=torch.ones(2, 500, 25), clip=torch.zeros(2, 25))
+    frames, clip = torch.ones(2, 500, 25), torch.zeros(2, 25)
+    batch.targets["events"] = Targets(frames, frames.bool(), clip, clip.bool())
     logits, summed = random_logits(batch), FOCAL.model_copy(update={"sum_frames": True})
     mean, total = (Objective(TaskWeights({"events": 1}), loss)(batch, logits, {})["total"] for loss in (FOCAL, summed))
     torch.testing.assert_close(total, 12_500 * mean)
+
+
+def test_soft_targets_count_only_in_the_frames_and_classes_that_are_known():
+    batch = make_batch([0, 0], frames=6)
+    targets, known = torch.rand(2, 6, 10), torch.rand(2, 6, 10) < 0.4
+    batch.targets["events"] = batch.targets["events"]._replace(frames=targets, frames_known=known)
+    logits, plain = random_logits(batch), LossSettings(gamma=0, zeta=0, weak_weight=1)
+    loss = Objective(TaskWeights({"events": 1}), plain)(batch, logits, {})["total"]
+    expected = torch.nn.functional.binary_cross_entropy_with_logits(logits["events"].frames[known], targets[known])
+    torch.testing.assert_close(loss, expected)
+
+
+def test_exclusive_classes_of_frames_have_a_softmax_cross_entropy():
+    batch, counts = make_batch([0, 0], frames=6), torch.randint(4, (2, 6))
+    batch.targets["acc"] = batch.targets["acc"]._replace(frames=torch.eye(4)[counts], is_exclusive=True)
+    logits = random_logits(batch)
+    loss = Objective(TaskWeights({"acc": 1}), FOCAL)(batch, logits, {})["total"]
+    torch.testing.assert_close(loss, torch.nn.functional.cross_entropy(logits["acc"].frames.mT, counts))

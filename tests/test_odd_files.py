@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from mtl_sed.errors import UserError
-from mtl_sed.files import fitting, read_json, write_json
-from mtl_sed.folders import files_under
+from mtl_sed.core.errors import UserError
+from mtl_sed.io.files import fitting, read_json, write_json
+from mtl_sed.io.search import files_under
 from tests.factories import PROJECT, write_noise
 
 RUN = PROJECT / "tests/data/run_v1"

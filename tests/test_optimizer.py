@@ -1,11 +1,14 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
+from pytorch_lightning.callbacks import Timer
 
-from mtl_sed.errors import UserError
-from mtl_sed.training.course import Schedule
-from mtl_sed.training.curves import read_curves
-from mtl_sed.training.optimizer import MOMENTUM, FittedSchedule, Muon, OptimizerSettings
-from mtl_sed.workflows.train import train
+from mtl_sed import train
+from mtl_sed.core.errors import UserError
+from mtl_sed.reporting.curves import read_curves
+from mtl_sed.training.optimizer import MOMENTUM, Muon, OptimizerSettings
+from mtl_sed.training.schedule import FittedSchedule, progress
 from tests.factories import make_config, make_network
 from tests.test_training import tiny
 
@@ -49,7 +52,7 @@ def test_muon_leaves_the_first_layer_the_classifiers_and_the_vectors_to_adamw():
 
 def test_a_fitted_rate_follows_the_steps_and_cannot_train_on(tmp_path, quick_scoring):
     train(tiny(tmp_path, *FITTED, "trainer.max_epochs=2", "optimizer.lr=0.008"))
-    rates = [*read_curves(tmp_path / "logs")["lr"].values()]
+    rates = [*read_curves(tmp_path / "logs")["train/lr"].values()]
     assert rates == pytest.approx([0.002, 0.006, 0.008, 0.008, 0.007, 0.005, 0.003, 0.001])
     with pytest.raises(UserError, match="schedule is fitted to a lower limit"):
         train(tiny(tmp_path, *FITTED, "trainer.max_epochs=3", "optimizer.lr=0.008"))
@@ -59,25 +62,28 @@ def test_a_fitted_rate_follows_the_steps_and_cannot_train_on(tmp_path, quick_sco
 def test_a_fitted_rate_follows_the_clock(tmp_path, quick_scoring, monkeypatch):
     """Each step takes ten seconds."""
     clock = {"now": 0}
-    monkeypatch.setattr("mtl_sed.training.course.time", type("Time", (), {"monotonic": lambda: clock["now"]}))
+    monkeypatch.setattr("pytorch_lightning.callbacks.timer.time", type("Time", (), {"monotonic": lambda: clock["now"]}))
     monkeypatch.setattr(
         "mtl_sed.training.system.MultiTaskSystem.on_before_backward", lambda *_: clock.update(now=clock["now"] + 10)
     )
     train(tiny(tmp_path, *FITTED, "trainer.max_epochs=null", "trainer.max_time=00:00:01:20", "optimizer.lr=0.008"))
-    rates = [*read_curves(tmp_path / "logs")["lr"].values()]
+    rates = [*read_curves(tmp_path / "logs")["train/lr"].values()]
     assert rates == pytest.approx([0, 0.006, 0.008, 0.008, 0.007, 0.005, 0.003, 0.001], abs=1e-9)
 
 
 def test_the_nearer_limit_sets_the_pace():
-    schedule = Schedule(last_step=100, most_seconds=100, steps_per_epoch=1, validate_every=1, log_every=1)
-    assert [schedule.progress(10, seconds) for seconds in (1, 40)] == pytest.approx([0.105, 0.42])
+    trainer = SimpleNamespace(global_step=10, estimated_stepping_batches=100, callbacks=[Timer({"seconds": 100})])
+    for seconds, expected in ((1, 0.105), (40, 0.42)):
+        trainer.callbacks[0].load_state_dict({"time_elapsed": {"train": seconds}})
+        assert progress(trainer) == pytest.approx(expected)
     assert FittedSchedule(rise=0, fall=0.5)(1.1) == 0
 
 
 @pytest.mark.parametrize(
-    ("limit", "last_step"),
-    [("seed=1", 6000), ("trainer.max_epochs=9000", 27000), ("trainer.max_time=01:00:00:00", 10**9)],
+    ("limit", "expected"),
+    [("seed=1", (6000, -1)), ("trainer.max_epochs=9000", (-1, 9000)), ("trainer.max_time=01:00:00:00", (-1, -1))],
 )
-def test_any_limit_replaces_the_recommended_steps_and_short_epochs_add_no_validations(limit, last_step):
-    trainer = make_config("experiment=recommended", "dataset=synthetic", limit).trainer
-    assert (trainer.last_step(3), trainer.validation_steps(3)) == (last_step, 1000)
+def test_any_limit_replaces_the_recommended_steps_and_short_epochs_add_no_validations(limit, expected):
+    given = make_config("experiment=recommended", "dataset=synthetic", limit).trainer.arguments()
+    assert (given["max_steps"], given["max_epochs"]) == expected
+    assert (given["check_val_every_n_epoch"], given["val_check_interval"]) == (None, 1000)

@@ -6,13 +6,12 @@ import pytest
 import torch
 
 from benchmarks.textbook import Textbook, task_loss
-from mtl_sed.batch import probabilities
 from mtl_sed.nn import chunks
 from mtl_sed.nn.layout import ChannelsLastConv
 from mtl_sed.nn.max_block import MaxBlock
-from mtl_sed.objective import Consistency, LossSettings, Objective
-from mtl_sed.weighting import TaskWeights
-from tests.factories import DEVICES, make_batch, make_network
+from mtl_sed.training.objective import Consistency, LossSettings, Objective
+from mtl_sed.training.weighting import TaskWeights
+from tests.factories import DEVICES, make_batch, make_network, on_tensors
 
 NO_DROPOUT = ("model.conv_dropout=0", "model.head_dropout=0")
 
@@ -47,18 +46,20 @@ def make_pair(model, device, dtype):
 def step_both(ours, textbook, device, autocast=False):
     """One loss and its gradients on each side, with a second batch's outputs standing in for the teacher."""
     batch, other = make_batch([0, 0, 1, 2], frames=9), make_batch([0, 0, 1, 2], frames=9, seed=1)
-    batch = torch.utils._pytree.tree_map(lambda tensor: tensor.to(device), batch)
+    batch = on_tensors(lambda tensor: tensor.to(device), batch)
     other = other.mels.to(device)
     # In torch 2.6, weights that are first cast without gradients would keep that cast.
     with torch.autocast(device, torch.bfloat16, enabled=autocast, cache_enabled=False):
         with torch.no_grad():
             taught = ours(other, batch.audible)
         logits = ours(batch.mels, batch.audible)
-        wanted = {task: probabilities(task, outputs) for task, outputs in taught.items()}
+        wanted = ours.probabilities(taught)
         objective = Objective(
             TaskWeights({"events": 0.8, "acc": 0.2}), LossSettings(gamma=0.625, zeta=1, weak_weight=1)
         )
-        loss = objective(batch, logits, {"teacher": Consistency(logits, wanted, batch.audible, 2)})["total"]
+        loss = objective(batch, logits, {"teacher": Consistency(ours.probabilities(logits), wanted, batch.audible, 2)})[
+            "total"
+        ]
     loss.backward()
 
     with torch.no_grad():

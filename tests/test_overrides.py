@@ -5,8 +5,8 @@ import shlex
 
 import pytest
 
-from mtl_sed.workflows import hydra_apps
-from mtl_sed.workflows.config import RunConfig
+from mtl_sed.commands.hydra import apps as hydra_apps
+from mtl_sed.runs.config import RunConfig
 
 
 @pytest.fixture
@@ -16,8 +16,8 @@ def settings(command, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     for name in ("launch_alone", "launch_in_sweep"):
         monkeypatch.setattr(hydra_apps, name, lambda job, *_: found.append(RunConfig.parse(job.settings)))
-    monkeypatch.setattr("mtl_sed.workflows.check.check", found.append)
-    monkeypatch.setattr("mtl_sed.workflows.evaluate.evaluate", found.append)
+    monkeypatch.setattr("mtl_sed.commands.check.check", found.append)
+    monkeypatch.setattr("mtl_sed.commands.evaluate.evaluate", found.append)
 
     def run(line):
         found.clear()

@@ -11,7 +11,7 @@ from tests.factories import PROJECT, write_noise
 from tests.processes import TINY
 
 RUN = PROJECT / "tests/data/run_v3"
-MAIN = "from mtl_sed.cli import main; main()"
+MAIN = "from mtl_sed.commands.cli import main; main()"
 
 
 def unread(*arguments, script=MAIN, also_errors=False, **options):
@@ -36,7 +36,7 @@ def test_a_command_ends_well_and_says_nothing(arguments):
 
 
 def test_streams_that_were_never_open_do_no_harm():
-    script = "from mtl_sed.pipes import *; outlast_readers(); sys.stdout.flush(); sys.stderr.write('x')"
+    script = "from mtl_sed.io.pipes import *; outlast_readers(); sys.stdout.flush(); sys.stderr.write('x')"
     assert unread(script=script, preexec_fn=lambda: os.closerange(1, 3)) == (0, "")
 
 

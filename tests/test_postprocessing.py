@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mtl_sed.core.labels import Event
 from mtl_sed.detection.decoding import event_decoder
-from mtl_sed.labels import Event
 from mtl_sed.scoring.postprocessing import PostProcessing
 from mtl_sed.scoring.predictions import ClipOutput, Predictions
 from mtl_sed.scoring.reference import Reference

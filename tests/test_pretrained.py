@@ -9,11 +9,13 @@ import pytest
 import torch
 from torch.nn import functional
 
-from mtl_sed.data.corpus import Corpus
-from mtl_sed.data.desed import CLASSES
-from mtl_sed.errors import UserError
+from mtl_sed.core.errors import UserError
+from mtl_sed.core.tasks import built_in_specs
+from mtl_sed.datasets.desed import CLASSES
 from mtl_sed.nn import pretrained
-from mtl_sed.workflows.assemble import build_network, with_its_front_end
+from mtl_sed.nn.network import Network
+from mtl_sed.nn.pretrained import Cnn14Weights
+from mtl_sed.training.initial import with_its_front_end
 from tests.factories import make_config
 
 WIDTHS = (64, 128, 256, 512, 1024, 2048)
@@ -48,7 +50,9 @@ def saved(path, tensors):
 
 def tagger(*overrides):
     config = make_config("experiment=tagger", "dataset.root=.", *overrides)
-    return build_network(with_its_front_end(config), Corpus(CLASSES, (), None, None))
+    network = Network(with_its_front_end(config), built_in_specs({"tags": CLASSES}))
+    Cnn14Weights.get(config.pretrained, config.cache_dir).load_into(network)
+    return network
 
 
 def test_the_full_tagger_has_the_published_size_and_computes_panns_convolutions(tmp_path):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from benchmarks.cases import plausible_system
 from benchmarks.oracles import psds_eval_f1, psds_eval_psds, sed_eval_scores
-from mtl_sed.labels import Event
+from mtl_sed.core.labels import Event
 from mtl_sed.scoring.psds import SCENARIOS, THRESHOLDS
 from mtl_sed.scoring.reference import Reference
 from mtl_sed.scoring.scorecard import Scorecard

@@ -10,11 +10,11 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from mtl_sed import ranks
-from mtl_sed.errors import UserError
-from mtl_sed.launching.places import Place, places_to_fill
-from mtl_sed.training.curves import read_curves
-from mtl_sed.workflows.assemble import build_network, build_system
+from mtl_sed import MultiTaskSystem
+from mtl_sed.core.errors import UserError
+from mtl_sed.distributed import ranks
+from mtl_sed.distributed.places import Place, places_to_fill
+from mtl_sed.reporting.curves import read_curves
 from tests.factories import DEVICES, PROJECT, TINY_BATCH, TINY_CORPUS, make_config, make_data, write_desed, write_tut
 from tests.processes import TINY, assert_same_run, checkpoint, finish, fork, run_train, start, statuses, wait_for
 
@@ -44,9 +44,9 @@ def one_step(overrides):
         *overrides, *TINY_CORPUS, *NO_DROPOUT, "quotas.strong=3", "quotas.weak=1", "quotas.unlabelled=3"
     )
     data = make_data(config)
-    system, seen = build_system(config, build_network(config, data.corpus), data).double(), []
+    system, seen = MultiTaskSystem.from_config(config, data).double(), []
     system.student.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].sum((1, 2))))
-    loss = system.training_step(next(iter(data.train_dataloader())), 0)["loss"]
+    loss = system.training_step(next(iter(data.train_dataloader())), 0)
     loss.backward()
     gradients = {name: ranks.summed(p.grad) / ranks.count() for name, p in system.named_parameters() if p.requires_grad}
     return loss.detach(), gradients, {n: b for n, b in system.named_buffers() if b.is_floating_point()}, seen[0]
@@ -106,7 +106,7 @@ def test_a_signal_to_one_rank_stops_both_and_they_resume_bit_for_bit(extras, tmp
     wait_for((tmp_path / "run/checkpoints/last.ckpt").exists)
     os.kill(tasks[1].pid, signal.SIGTERM)
     assert statuses(*tasks) == [143, 143]
-    assert checkpoint(tmp_path / "run")["step"] < 24
+    assert checkpoint(tmp_path / "run")["global_step"] < 24
     assert statuses(*as_slurm_tasks([*arguments, f"run_dir={tmp_path}/run"], nodes=2)) == [0, 0]
     assert_same_run(tmp_path / "run", tmp_path / "whole")
 
@@ -136,7 +136,7 @@ def test_a_sweep_under_torchrun_keeps_its_ranks_on_the_same_job(tmp_path):
     output = finish(start(*torchrun, "train.py", *arguments, "trainer.devices=2", f"sweep_dir={tmp_path}"), status=1)
     assert output.count("1 of 3 jobs did not finish") == 1
     assert statuses(fork(run_train, *arguments[2:], f"run_dir={tmp_path}/alone")) == [0]
-    found, expected = (read_curves(tmp_path / name / "logs")["loss/total"] for name in ("demo_alpha0.8_seed1", "alone"))
+    found, expected = (read_curves(tmp_path / name / "logs")["train/loss"] for name in ("demo_alpha0.8_seed1", "alone"))
     assert found == pytest.approx(expected, rel=1e-4)
 
 

@@ -6,17 +6,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mtl_sed.data.corpus import labels_digest
-from mtl_sed.files import write_json
-from mtl_sed.labels import Clip, Event
+from mtl_sed.commands.hydra.experiments import changes_from_experiment
+from mtl_sed.core.labels import Clip, Event
+from mtl_sed.datasets.corpus import labels_digest
+from mtl_sed.io.files import write_json
 from mtl_sed.reporting.formats import ReportTable
 from mtl_sed.reporting.published import PAPERS
+from mtl_sed.runs.folder import RunFolder
 from mtl_sed.scoring.counts import Counts
 from mtl_sed.scoring.predictions import ClipOutput, Predictions
-from mtl_sed.scoring.reference import Reference
-from mtl_sed.workflows.assemble import read_corpus
-from mtl_sed.workflows.experiments import changes_from_experiment
-from mtl_sed.workflows.run_folder import RunFolder
+from mtl_sed.scoring.reference import Evaluation, Reference
 from tests.factories import (
     DESED_DATA,
     PROJECT,
@@ -37,7 +36,8 @@ def save_scores(run, names, found):
         ClipOutput(np.array([[index < found * len(names)]]), {"events": np.ones(1)}) for index in range(len(names))
     ]
     durations = dict.fromkeys(names, 1.0)
-    run.test.save(Predictions.of(outputs, durations, {"events": ("car",)}, 1), Reference.of_clips(clips, durations))
+    predictions = Predictions.of(outputs, durations, {"events": ("car",)}, 1)
+    run.test.save(Evaluation(predictions, Reference.of_clips(clips, durations)))
     post_processing = {"median_frames": {"car": 1}, "silence_absent": False, "threshold": 0.5}
     post_processing["boxes"] = {"car": {"half_window": 1, "join_ratio": 2}}
     write_json(run.model / "detector.json", {"post_processing": post_processing})
@@ -178,7 +178,7 @@ def test_published_figures_stand_only_beside_the_real_labels_in_all_folds(add_ru
 @needs_tut_tables
 def test_the_hashes_are_those_of_the_real_test_tables():
     def digest(*overrides):
-        return labels_digest(read_corpus(make_config(*overrides)).test.listed)
+        return labels_digest(make_config(*overrides).read().test.listed)
 
     assert PAPERS[0].test_labels == (digest("experiment=fdy", f"dataset.root={DESED_DATA}"),)
     tut = ["experiment=tut_mtl", f"dataset.root={TUT_DATA}"]

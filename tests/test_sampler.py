@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mtl_sed.core.labels import Clip
 from mtl_sed.data.sampler import QuotaSampler, balancing_repeats
-from mtl_sed.labels import Clip
 
 
 def sampler(strong, weak, quotas, seed=0):
@@ -12,8 +12,11 @@ def sampler(strong, weak, quotas, seed=0):
 
 
 def batches(sampler, epochs):
-    sampler.steps = range(epochs[0] * sampler.steps_per_epoch, (epochs[-1] + 1) * sampler.steps_per_epoch)
-    return list(sampler)
+    drawn = []
+    for epoch in epochs:
+        sampler.set_epoch(epoch)
+        drawn += sampler.batches()
+    return drawn
 
 
 @given(st.integers(1, 40), st.integers(1, 40), st.integers(1, 8), st.integers(1, 8))
@@ -25,7 +28,7 @@ def test_batches_keep_their_quotas_and_deal_each_kind_evenly(strong, weak, stron
 
 
 def test_an_epoch_is_one_pass_over_the_scarcest_kind():
-    assert sampler(900, 142, (12, 12, 0)).steps_per_epoch == 11
+    assert len(sampler(900, 142, (12, 12, 0))) == 11
 
 
 def test_an_epoch_depends_on_the_seed_and_its_number_alone():
@@ -42,4 +45,4 @@ def test_balancing_evens_the_classes_within_bounds_and_keeps_the_epoch():
     assert repeats("a", "a", "a", "b", "", "").tolist() == [4, 4, 4, 12, 1, 1]
     assert repeats(*"a" * 99, "b")[-2:].tolist() == [2, 20]
     assert repeats("", "").tolist() == [1, 1]
-    assert QuotaSampler({"strong": np.arange(8).repeat(5)}, {"strong": 2}, 0).steps_per_epoch == 4
+    assert len(QuotaSampler({"strong": np.arange(8).repeat(5)}, {"strong": 2}, 0)) == 4

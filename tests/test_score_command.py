@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from benchmarks.cases import many_events
-from mtl_sed.annotations import write_durations, write_events
-from mtl_sed.labels import Event
+from mtl_sed.commands.process import as_command
+from mtl_sed.commands.score import score_detections
+from mtl_sed.core.labels import Event
+from mtl_sed.io.annotations import write_durations, write_events
 from mtl_sed.scoring.frame_scores import FrameScores
 from mtl_sed.scoring.score_files import write_score_files
-from mtl_sed.workflows.command import as_command
-from mtl_sed.workflows.score import score_detections
 from tests.factories import DESED_DATA, PROJECT, needs_desed_tables
 
 VALIDATION = DESED_DATA / "metadata/validation/validation.tsv"
@@ -216,7 +216,7 @@ def test_one_long_recording_scores_as_its_parts_do(score, table, tmp_path):
 def test_plain_score_files_have_no_size_limit_and_read_as_any_others(score, table, tmp_path, monkeypatch):
     truth, file = table("truth.tsv", TRUTH), write_scores(tmp_path / "scores", scale=0.7) / "a.tsv"
     with monkeypatch.context() as patch:
-        patch.setattr("mtl_sed.tables.LARGEST_MEGABYTES", file.stat().st_size / 2e6)
+        patch.setattr("mtl_sed.io.tables.LARGEST_MEGABYTES", file.stat().st_size / 2e6)
         plain = score(truth, "--scores", file.parent)
     header, *rows = (",".join(line.split("\t")[::-1]) for line in file.read_text().splitlines())
     file.write_text("\n".join([header, *rows[::-1]]))
@@ -225,7 +225,7 @@ def test_plain_score_files_have_no_size_limit_and_read_as_any_others(score, tabl
 
 
 def test_scoring_imports_neither_the_libraries_that_it_is_tested_against_nor_torch(table, tmp_path):
-    program = "import sys; from mtl_sed.cli import main; main(); print(*sys.modules)"
+    program = "import sys; from mtl_sed.commands.cli import main; main(); print(*sys.modules)"
     arguments = ["score", "--reference", table("truth.tsv", TRUTH), "--scores", write_scores(tmp_path / "scores")]
     words = subprocess.check_output([sys.executable, "-c", program, *arguments, "--json"], cwd=PROJECT, text=True)
     assert '"psds2":' in words and not {"psds_eval", "sed_eval", "pandas", "torch"} & set(words.split())

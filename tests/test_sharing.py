@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from mtl_sed.errors import UserError
+from mtl_sed.core.errors import UserError
+from mtl_sed.core.tasks import built_in_specs
 from mtl_sed.nn.network import Network
 from tests.factories import make_batch, make_config, make_network
 
@@ -23,7 +24,7 @@ def test_sharing_more_shrinks_the_auxiliary_branch_and_leaves_the_detector():
 @pytest.mark.parametrize("model", ["small", "tonami"])
 def test_every_task_trains_all_that_is_shared(model, count):
     settings = make_config(f"model={model}", f"model.shared_blocks={count}", "model.features.clip_seconds=2").model
-    network = Network(settings, {"events": ("a", "b"), "acc": ("A",), "scene": ("x", "y")})
+    network = Network(settings, built_in_specs({"events": ("a", "b"), "acc": ("A",), "scene": ("x", "y")}))
     mels = make_batch([0, 0], bands=settings.features.bands).mels[..., : settings.features.clip_frames]
     outputs = network(mels, torch.ones(2, settings.clip_frames, dtype=torch.bool))
     assert outputs["events"].frames.shape == (2, settings.clip_frames, 2)

@@ -7,14 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mtl_sed import Detector
-from mtl_sed.errors import UserError
+from mtl_sed import Detector, train
+from mtl_sed.core.errors import UserError
+from mtl_sed.runs.config import RunConfig
+from mtl_sed.runs.folder import RunFolder
+from mtl_sed.runs.identity import identity
 from mtl_sed.scoring.predictions import Predictions
-from mtl_sed.training.checkpoint import Checkpoint
-from mtl_sed.workflows.config import RunConfig
-from mtl_sed.workflows.identity import identity
-from mtl_sed.workflows.run_folder import RunFolder
-from mtl_sed.workflows.train import train
+from mtl_sed.training.checkpoint import read_checkpoint
 
 
 @pytest.fixture(params=sorted((Path(__file__).parent / "data").glob("run_v*")), ids=lambda path: path.name)
@@ -53,10 +52,11 @@ def test_its_checkpoint_gives_its_model(run, cache_dir, quick_scoring):
 def test_it_trains_on_with_its_optimiser(run, cache_dir, quick_scoring):
     settings = run.read_config() | {"run_dir": run.path, "cache_dir": cache_dir}
     settings["trainer"]["max_epochs"] += 1
-    before = Checkpoint.load(run.checkpoint)
+    before = read_checkpoint(run.checkpoint)
     train(RunConfig.parse(settings))
-    after = Checkpoint.load(run.checkpoint)
-    assert max(state["step"] for state in after.optimizer["state"].values()) == after.step > before.step
+    after = read_checkpoint(run.checkpoint)
+    steps = max(state["step"] for state in after["optimizer_states"][0]["state"].values())
+    assert steps == after["global_step"] > before["global_step"]
 
 
 def test_its_weights_are_refused_once_half_of_them_are_lost(run):

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from mtl_sed.errors import UserError
-from mtl_sed.launching.gpus import claimed_gpus
-from mtl_sed.launching.sweep import Sweep
+from mtl_sed.commands.sweep import Sweep
+from mtl_sed.core.errors import UserError
+from mtl_sed.distributed.gpus import claimed_gpus
 from tests.factories import PROJECT, write_tut
 from tests.processes import TINY, assert_same_run, checkpoint, finish, fork, run_train, start, statuses, wait_for
 
@@ -123,7 +123,7 @@ def test_jobs_that_differ_in_an_unused_setting_train_once_even_side_by_side(tmp_
 
 def test_the_fork_server_never_starts_cuda():
     probe = "import torch; torch._C._cuda_getDeviceCount = torch._C._cuda_init = lambda: exit('it did')"
-    imports = "import mtl_sed.workflows.rank, mtl_sed.launching.preload"
+    imports = "import mtl_sed.runs.worker, mtl_sed.distributed.preload"
     finish(
         start("-c", f"{probe}; torch.cuda._device_count_nvml = lambda: 1; {imports}", PYTORCH_NVML_BASED_CUDA_CHECK="1")
     )

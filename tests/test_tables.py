@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mtl_sed.annotations import read_durations, read_events, read_tags, write_events
-from mtl_sed.errors import UserError
-from mtl_sed.labels import Event
+from mtl_sed.core.errors import UserError
+from mtl_sed.core.labels import Event
+from mtl_sed.io.annotations import read_durations, read_events, read_tags, write_events
 
 HEADER = "filename\tonset\toffset\tevent_label\n"
 CLEAN = HEADER + "a.wav\t0.5\t1.25\tRunning_water\na.wav\t2\t3\tDog\nb.wav\t\t\t\n"

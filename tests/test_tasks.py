@@ -3,14 +3,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mtl_sed.data.desed import CLASSES
-from mtl_sed.errors import UserError
-from mtl_sed.labels import Clip, Event, merge_overlaps
-from mtl_sed.tasks import Task
+from mtl_sed.core.errors import UserError
+from mtl_sed.core.labels import Clip, Event, merge_overlaps
+from mtl_sed.core.tasks import Characteristics, Events
+from mtl_sed.datasets.desed import CLASSES
 from tests.factories import make_config
 
-EVENTS = Task.of_classes("events", ["cat", "dog", "tap"])
-ACC = Task.of_groups({"voice": ["cat", "dog"], "steady": ["tap"]}, EVENTS.classes)
+EVENTS = Events(["cat", "dog", "tap"])
+ACC = Characteristics({"voice": ["cat", "dog"], "steady": ["tap"]}, EVENTS.classes)
 
 
 def clip(**labels):
@@ -44,7 +44,7 @@ def test_unknown_is_not_empty():
     ids=["table1", "table4"],
 )
 def test_the_papers_groupings(overrides, groups):
-    task = Task.of_groups(make_config("experiment=fdy_mtl", "dataset.root=.", *overrides).grouping, CLASSES)
+    task = Characteristics(make_config("experiment=fdy_mtl", "dataset.root=.", *overrides).grouping, CLASSES)
     assert "".join(task.classes[task.columns[label]] for label in CLASSES) == groups
 
 
@@ -58,7 +58,7 @@ def test_the_papers_groupings(overrides, groups):
 )
 def test_a_grouping_must_place_every_class_once(groups, message):
     with pytest.raises(UserError, match=message):
-        Task.of_groups(groups, EVENTS.classes)
+        Characteristics(groups, EVENTS.classes)
 
 
 def test_only_overlaps_within_a_class_are_merged():

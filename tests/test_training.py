@@ -9,13 +9,12 @@ import torch
 from filelock import FileLock
 from pytorch_lightning import Callback, Trainer
 
-from mtl_sed.errors import UserError
+from mtl_sed import train
+from mtl_sed.core.errors import UserError
+from mtl_sed.distributed.stopping import Stopped, at_once
 from mtl_sed.scoring.selection import SelectionSettings
-from mtl_sed.stopping import Stopped, at_once
-from mtl_sed.training.optimizer import ramp
+from mtl_sed.training.schedule import ramp
 from mtl_sed.training.system import MultiTaskSystem
-from mtl_sed.workflows.assemble import build_network, build_system
-from mtl_sed.workflows.train import train
 from tests.factories import DEVICES, PROJECT, TINY_BATCH, TINY_CORPUS, make_config, make_data, write_desed, write_tut
 from tests.processes import checkpoint
 
@@ -40,7 +39,7 @@ def test_ramp():
 def test_the_teacher_averages_the_student_and_the_rate_follows_the_ramp(tmp_path):
     config = tiny(tmp_path, "teacher.decay=0.7", "optimizer.ramp_epochs=1")
     data = make_data(config)
-    system = build_system(config, build_network(config, data.corpus), data)
+    system = MultiTaskSystem.from_config(config, data)
     expected, rates = system.teacher.shared[0].conv.weight.clone(), []
     decays = iter([0, 1 / 2, 2 / 3, 0.7, 0.7])
 
@@ -128,7 +127,7 @@ def at_step(monkeypatch, step, action):
     training_step = MultiTaskSystem.training_step
 
     def disturbed(system, batch, batch_index):
-        if system.step == step:
+        if system.steps == step:
             action(system)
         return training_step(system, batch, batch_index)
 
@@ -166,10 +165,10 @@ def test_losses_and_throughput_are_logged(tmp_path):
     train(tiny(tmp_path, "trainer.max_steps=2", "trainer.log_every_n_steps=1"))
     with (tmp_path / "logs/version_0/metrics.csv").open() as file:
         row = {key: float(value) for key, value in next(csv.DictReader(file)).items() if value}
-    assert row["loss/total"] == pytest.approx(
-        0.8 * row["loss/events"] + 0.2 * (row["loss/acc"] + 0.1 * row["loss/scene"]) / 1.1
+    assert row["train/loss"] == pytest.approx(
+        0.8 * row["train/loss/events"] + 0.2 * (row["train/loss/acc"] + 0.1 * row["train/loss/scene"]) / 1.1
     )
-    assert row["clips_per_second"] == pytest.approx(4 / row["step_seconds"])
+    assert row["train/clips_per_second"] == pytest.approx(4 / row["train/step_seconds"])
 
 
 @pytest.mark.parametrize("file", ["config.yaml", "metrics.json", "thesis.tex"])

@@ -3,20 +3,22 @@ import json
 import pytest
 import torch
 
-from mtl_sed import Detector
-from mtl_sed.errors import UserError
+from mtl_sed import Detector, train
+from mtl_sed.core.errors import UserError
+from mtl_sed.core.tasks import built_in_specs
 from mtl_sed.nn.network import Network
 from mtl_sed.nn.transfer import transfer
-from mtl_sed.workflows.train import train
 from tests.factories import TINY_BATCH, make_config, write_desed, write_noise, write_tut
 
 
 @pytest.mark.parametrize("model", ["small", "tonami"])
 def test_known_classes_keep_their_scores_wherever_they_now_stand(model):
     settings = make_config(f"model={model}", "model.features.clip_seconds=2").model
-    trained = Network(settings, {"events": ("cat", "dog", "car")}).eval()
+    trained = Network(settings, built_in_specs({"events": ("cat", "dog", "car")})).eval()
     trained.scaling.mean += 5
-    network = Network(settings, {"events": ("bird", "car", "cat"), "acc": ("cat", "B"), "scene": ("a", "b")}).eval()
+    network = Network(
+        settings, built_in_specs({"events": ("bird", "car", "cat"), "acc": ("cat", "B"), "scene": ("a", "b")})
+    ).eval()
     assert transfer(trained, network) == ["bird"]
     mels = torch.rand(1, settings.features.bands, settings.features.clip_frames)
     before, after = (net(mels, torch.ones(1, settings.clip_frames, dtype=bool)) for net in (trained, network))

@@ -7,15 +7,16 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mtl_sed.audio import read_mono
-from mtl_sed.data.corpus import cut_file, recordings_of
-from mtl_sed.data.tut import ANNOTATION_FOLDER, COLUMNS
-from mtl_sed.errors import UserError
-from mtl_sed.features import MelMagnitudes
-from mtl_sed.labels import Clip, Event
-from mtl_sed.tables import read_table
-from mtl_sed.workflows.assemble import build_network, read_corpus
-from mtl_sed.workflows.train import train
+from mtl_sed import train
+from mtl_sed.core.errors import UserError
+from mtl_sed.core.features import MelMagnitudes
+from mtl_sed.core.labels import Clip, Event
+from mtl_sed.datasets.corpus import cut_file, recordings_of
+from mtl_sed.datasets.tut import ANNOTATION_FOLDER, COLUMNS
+from mtl_sed.io.audio import read_mono
+from mtl_sed.io.tables import read_table
+from mtl_sed.nn.network import Network
+from mtl_sed.runs.tasks import build_tasks
 from tests.factories import TINY_BATCH, TUT_DATA, make_config, make_data, needs_tut_tables, write_noise, write_tut
 
 
@@ -75,7 +76,7 @@ def test_a_missing_recording_is_counted_in_clips(root):
 
 @needs_tut_tables
 def test_the_papers_annotation_has_the_published_counts():
-    folds = [read_corpus(config_for(TUT_DATA, f"dataset.fold={fold}")) for fold in range(1, 5)]
+    folds = [config_for(TUT_DATA, f"dataset.fold={fold}").read() for fold in range(1, 5)]
     tested = [file for corpus in folds for file in corpus.test.listed]
     assert (len(tested), len({file.name for file in tested}), len(recordings_of(tested))) == (112, 112, 44)
     for corpus in folds:
@@ -94,7 +95,7 @@ def test_the_papers_annotation_has_the_published_counts():
 @needs_tut_tables
 @pytest.mark.parametrize("root", [TUT_DATA, TUT_DATA / "TUT-sound-events-2017-development"])
 def test_2017_in_its_own_format(root):
-    corpus = read_corpus(config_for(root, "dataset.annotation=2017", experiment="tut_event"))
+    corpus = config_for(root, "dataset.annotation=2017", experiment="tut_event").read()
     assert (len(corpus.training[0].listed), len(corpus.test.listed), len(corpus.event_classes)) == (18, 6, 6)
     with pytest.raises(UserError, match="no scene labels that tell its clips apart"):
         train(config_for(root, "dataset.annotation=2017"))
@@ -112,7 +113,7 @@ def test_2016_in_its_own_format_with_events_in_the_folds_or_beside_them(tmp_path
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_bytes(text.encode())
-    corpus = read_corpus(config_for(tmp_path, "dataset.annotation=2016", "dataset.fold=2"))
+    corpus = config_for(tmp_path, "dataset.annotation=2016", "dataset.fold=2").read()
     assert [file.events for file in corpus.training[0].listed] == [(("(object) impact", 1.5, 2.5),), (("car", 4, 5),)]
     assert [(file.scene, file.events) for file in corpus.test.listed] == [("home", (("dishes", 1, 2),))]
 
@@ -120,12 +121,12 @@ def test_2016_in_its_own_format_with_events_in_the_folds_or_beside_them(tmp_path
 def test_a_root_without_the_annotation_is_explained(root):
     shutil.rmtree(root / ANNOTATION_FOLDER)
     with pytest.raises(UserError, match=r"has no metadata_SEDandASC01.*dataset\.annotation=2016"):
-        read_corpus(config_for(root))
+        config_for(root).read()
 
 
 def test_table_1s_network(root):
     config = config_for(root)
-    network = build_network(config, read_corpus(config))
+    network = Network(config.model, {name: task.spec for name, task in build_tasks(config, config.read(), {}).items()})
     kernels = [tuple(m.weight.shape) for m in network.modules() if isinstance(m, torch.nn.Conv2d)]
     assert kernels == [(128, 1, 3, 1), (128, 128, 3, 1), (128, 128, 3, 1), (64, 128, 3, 3), (16, 64, 3, 3)]
     linear = [(m.in_features, m.out_features) for m in network.modules() if isinstance(m, torch.nn.Linear)]
@@ -165,4 +166,4 @@ def test_two_spellings_of_a_scene_are_refused(root):
     table = root / ANNOTATION_FOLDER / "crossvaridation/meta_fold01_evaluation.txt"
     table.write_text(table.read_text().replace("\thome", "\tHome"))
     with pytest.raises(UserError, match="'Home' is spelt 'home' on line 2 of meta_fold01_development"):
-        read_corpus(config_for(root))
+        config_for(root).read()

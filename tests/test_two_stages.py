@@ -6,15 +6,13 @@ import sys
 import pytest
 import torch
 
-from mtl_sed import Detector
-from mtl_sed.batch import Outputs
-from mtl_sed.data.desed import PARTS
-from mtl_sed.data.pseudo_labels import with_pseudo_labels
-from mtl_sed.errors import UserError
-from mtl_sed.workflows import tagging
-from mtl_sed.workflows.assemble import build_data, build_network, build_system, clips_for, read_corpus
-from mtl_sed.workflows.results import predict
-from mtl_sed.workflows.train import train
+from mtl_sed import Detector, MultiTaskSystem, train
+from mtl_sed.core.batch import Outputs
+from mtl_sed.core.errors import UserError
+from mtl_sed.datasets.desed import PARTS
+from mtl_sed.reporting.results import clips_for, predict
+from mtl_sed.runs import tagging
+from mtl_sed.training.teacher import interpolated
 from tests.factories import PROJECT, TINY_BATCH, make_config, make_data, write_desed, write_noise, youtube_names
 
 UNLABELLED = youtube_names("unlabe", 10)
@@ -54,15 +52,17 @@ def test_interpolation_sends_the_mixture_through_the_student(root):
     tagger = ["experiment=tagger", "model=cnn14_narrow", "pretrained=null"]
     config = make_config(*tagger, f"dataset.root={root}", *TINY_BATCH, "quotas.unlabelled=2")
     data = make_data(config)
-    system = build_system(config, build_network(config, data.corpus), data).eval()
-    batch = config.augment(data.training[next(iter(data.sampler))[-3:]], 8)
+    system = MultiTaskSystem.from_config(config, data).eval()
+    batch = system.augmentation(data.training[next(data.sampler().batches())[-3:]])
     taught = {"tags": Outputs(None, torch.eye(3, 10))}
-    term = system._interpolation(batch, taught, 0.75, 2)
-    assert term.wanted["tags"].clip[:, :3].tolist() == [[0, 0.75, 0.25], [0, 0.25, 0.75]]
-    expected = system.student(0.75 * batch.mels[[1, 2]] + 0.25 * batch.mels[[2, 1]], batch.audible[1:])
-    torch.testing.assert_close(term.student, expected)
-    term.disagreement("tags").backward()
-    assert system.student.shared[0].conv1.weight.grad.any()
+    mels, _, wanted = interpolated(batch, taught, 0.75)
+    assert wanted["tags"].clip[:, :3].tolist() == [[0, 0.75, 0.25], [0, 0.25, 0.75]]
+    torch.testing.assert_close(mels, 0.75 * batch.mels[[1, 2]] + 0.25 * batch.mels[[2, 1]])
+    passes = []
+    system.student.register_forward_hook(lambda _, inputs, logits: passes.append(logits["tags"].clip))
+    loss = system.training_step(batch, 0)
+    assert [len(logits) for logits in passes] == [3, 2]
+    assert torch.autograd.grad(loss, passes[1])[0].any()
 
 
 def test_stage_1_runs_again_only_when_its_data_or_settings_change(settings, root, tmp_path, monkeypatch, quick_scoring):
@@ -79,7 +79,7 @@ def test_stage_1_runs_again_only_when_its_data_or_settings_change(settings, root
     assert stage1_runs_after("setting", "stage1.optimizer.lr=0.1") == 2
     config = make_config(*settings)
     tagger = Detector.load(folder)
-    predictions = predict(tagger, clips_for(tagger.network, [read_corpus(config).training[3]], config.cache_dir))
+    predictions = predict(tagger, clips_for(tagger, [config.read().training[3]], config.cache_dir))
     write_noise(root / "audio" / PARTS["unlabelled"].folder / UNLABELLED[0], seconds=2)
     assert stage1_runs_after("data") == 3
 
@@ -111,13 +111,11 @@ def test_a_users_file_stands_in_for_stage_1(settings, tmp_path, quick_scoring):
     assert not (tmp_path / "stage1").exists()
     assert (tmp_path / "run/pseudo_labels.tsv").read_text() == file.read_text()
 
-    batch = next(
-        iter(build_data(config, with_pseudo_labels(read_corpus(config), file, "unlabelled")).train_dataloader())
-    )
+    batch = next(iter(make_data(config).train_dataloader()))
     assert batch.targets["events"].clip[-1].nonzero()[:, 0].tolist() == [4, 6]
     assert batch.targets["acc"].clip[-1].tolist() == [1, 0, 1, 0]
-    assert batch.targets["acc"].clip_known.tolist() == [False, False, True, True]
-    pooled = build_data(config, with_pseudo_labels(read_corpus(config), file, "weak")).sampler
+    assert batch.targets["acc"].clip_known.all(1).tolist() == [False, False, True, True]
+    pooled = make_data(make_config(*settings, f"pseudo_labels.file={file}", "pseudo_labels.quota=weak")).sampler()
     assert (set(pooled.quotas), len(pooled.pools["weak"])) == ({"strong", "weak"}, 10)
 
 

@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-from mtl_sed.errors import UserError
-from mtl_sed.training.curves import read_curves
-from mtl_sed.weighting import Weighting
-from mtl_sed.workflows.train import train
+from mtl_sed import train
+from mtl_sed.core.errors import UserError
+from mtl_sed.reporting.curves import read_curves
+from mtl_sed.training.weighting import Weighting
 from tests.factories import make_config
 from tests.test_training import tiny
 
@@ -38,7 +38,7 @@ def test_a_task_with_no_loss_does_not_take_all_the_weight():
 def test_they_start_equal_move_and_are_logged(tmp_path, quick_scoring):
     train(tiny(tmp_path, "weighting=learned", "trainer.max_steps=8", "trainer.log_every_n_steps=1"))
     curves = read_curves(tmp_path / "logs")
-    first, last = ([curves[f"weight/{task}"][step] for task in ("events", "acc", "scene")] for step in (1, 8))
+    first, last = ([curves[f"train/weight/{task}"][step] for task in ("events", "acc", "scene")] for step in (1, 8))
     assert first == pytest.approx([1 / 3] * 3)
     assert sum(last) == pytest.approx(1) and last[0] > 0.34 > last[2]
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from mtl_sed.tables import write_table
+from mtl_sed.io.tables import write_table
 from tests.factories import RECORDINGS, TINY_BATCH, TINY_CORPUS, make_config, needs_recordings, write_noise, write_tones
 
 EVENT_COLUMNS = ("filename", "onset", "offset", "event_label")

@@ -1,1 +1,1 @@
-"""From a corpus on disk to batches."""
+"""From a corpus's clips to batches."""

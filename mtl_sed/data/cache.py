@@ -16,11 +16,11 @@ import torch
 from filelock import FileLock
 from tqdm import tqdm
 
-from mtl_sed.audio import audio_seconds, measure_all, read_spans, usable_seconds
-from mtl_sed.digests import digests_of
-from mtl_sed.features import FeatureSettings, MelMagnitudes, as_stored, decibels, frames_covering
-from mtl_sed.files import replacing
-from mtl_sed.labels import Clip
+from mtl_sed.core.features import FeatureSettings, MelMagnitudes, as_stored, decibels, frames_covering
+from mtl_sed.core.labels import Clip
+from mtl_sed.io.audio import audio_seconds, measure_all, read_spans, usable_seconds
+from mtl_sed.io.digests import digests_of
+from mtl_sed.io.files import replacing
 
 CACHE_VERSION = 2  # raise it when an entry's content changes
 STORED = np.dtype(np.float16)

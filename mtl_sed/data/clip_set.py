@@ -1,22 +1,30 @@
 """Cached clips and their labels, served a batch at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import Dataset
 
-from mtl_sed.batch import Batch, Targets
+from mtl_sed.core.batch import Batch, Targets
+from mtl_sed.core.features import FeatureSettings, frames_covering
+from mtl_sed.core.labels import LABEL_KINDS, Clip
+from mtl_sed.core.parts import Role
+from mtl_sed.core.tasks import Task
 from mtl_sed.data.cache import cached_mels
-from mtl_sed.data.corpus import Source
-from mtl_sed.features import FeatureSettings, frames_covering
-from mtl_sed.labels import LABEL_KINDS
-from mtl_sed.tasks import Task
+from mtl_sed.datasets.corpus import Source, labels_digest
+from mtl_sed.nn.network import NetworkSettings
 
 SCORING_BATCH = 24
+TASK = Role(
+    "A task is a subclass of mtl_sed.Task that sets `classes`. Its frame_target gives (frames, classes) and its "
+    "clip_target (classes,), from 0 to 1, with NaN or None for what is not known",
+    Task,
+)
 
 
 class FrameGrid(NamedTuple):
@@ -24,13 +32,18 @@ class FrameGrid(NamedTuple):
 
     frames: int
     seconds: float
+    stride: int  # input frames to each
+
+    @classmethod
+    def of(cls, model: NetworkSettings) -> "FrameGrid":
+        return cls(model.clip_frames, model.frame_seconds, model.time_stride)
 
 
 class ClipSet(Dataset[Batch]):
     def __init__(
         self,
         sources: Sequence[Source],
-        tasks: Sequence[Task],
+        tasks: Mapping[str, Task],
         features: FeatureSettings,
         grid: FrameGrid,
         cache_dir: Path,
@@ -52,28 +65,49 @@ class ClipSet(Dataset[Batch]):
         maps = [entry.mels for entry in self.entries]
         mels = np.stack([maps[number][row] for number, row in (self._rows[index] for index in indices)])
         audible_frames = torch.tensor([frames_covering(self.seconds[index], self.grid.seconds) for index in indices])
+        clips, kinds = [self.clips[index] for index in indices], self.kinds[list(indices)]
         return Batch(
             torch.from_numpy(mels),
             torch.arange(self.grid.frames) < audible_frames[:, None],
-            torch.from_numpy(self.kinds[list(indices)]),
-            {task.name: self._targets(task, indices) for task in self.tasks},
+            torch.from_numpy(kinds),
+            {name: self._targets(task, clips) for name, task in self.tasks.items()},
+            torch.tensor(indices),
+            self.grid.stride,
+            int((kinds == LABEL_KINDS.index("unlabelled")).sum()),
         )
+
+    @cached_property
+    def digest(self) -> str:
+        return labels_digest(self.clips)
+
+    def batches(self) -> Iterator[Batch]:
+        return map(self.__getitem__, self.in_order())
 
     def durations(self) -> dict[str, float]:
         return {clip.name: float(seconds) for clip, seconds in zip(self.clips, self.seconds, strict=True)}
 
-    def in_order(self, share: slice = slice(None)) -> DataLoader[Batch]:
-        """Every clip once, or a share of those batches."""
-        batches = [range(first, min(first + SCORING_BATCH, len(self))) for first in range(0, len(self), SCORING_BATCH)]
-        return DataLoader(self, batch_size=None, sampler=batches[share])
+    def in_order(self) -> list[range]:
+        """The indices of batches that hold every clip once."""
+        return [range(first, min(first + SCORING_BATCH, len(self))) for first in range(0, len(self), SCORING_BATCH)]
 
-    def _targets(self, task: Task, indices: Sequence[int]) -> Targets:
-        clips, classes = [self.clips[index] for index in indices], len(task.classes)
-        frames = _stack([task.frame_target(clip, *self.grid) for clip in clips], (self.grid.frames, classes))
-        return Targets(*frames, *_stack([task.clip_target(clip) for clip in clips], (classes,)))
+    def _targets(self, task: Task, clips: Sequence[Clip]) -> Targets:
+        frames, seconds, classes = self.grid.frames, self.grid.seconds, len(task.classes)
+        on_frames = [task.frame_target(clip, frames, seconds) if task.has_frames else None for clip in clips]
+        on_clips = [task.clip_target(clip) for clip in clips]
+        stacks = *_stack(task, on_frames, (frames, classes)), *_stack(task, on_clips, (classes,))
+        return Targets(*stacks, is_exclusive=task.is_exclusive)
 
 
-def _stack(targets: list[np.ndarray | None], shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
-    unknown = np.zeros(shape, np.float32)
-    values = np.stack([unknown if target is None else target for target in targets])
-    return torch.from_numpy(values), torch.tensor([target is not None for target in targets])
+def _stack(task: Task, targets: Sequence[np.ndarray | None], shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    """The values, and where they are known."""
+    values = np.full((len(targets), *shape), np.nan, np.float32)
+    for row, target in zip(values, targets, strict=True):
+        if target is not None:
+            if np.shape(target) != shape:
+                raise TASK.broken(type(task).__name__, f"gave a target of shape {np.shape(target)}, and not {shape}")
+            row[:] = target
+    known = ~np.isnan(values)
+    values[~known] = 0
+    if values.min() < 0 or values.max() > 1:
+        raise TASK.broken(type(task).__name__, f"gave targets from {values.min():g} to {values.max():g}")
+    return torch.from_numpy(values), torch.from_numpy(known)

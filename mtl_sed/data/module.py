@@ -1,20 +1,23 @@
-"""The one LightningDataModule."""
+"""The LightningDataModule."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 from pytorch_lightning import LightningDataModule
-from torch.utils.data import DataLoader
 
-from mtl_sed.batch import Batch
+from mtl_sed.core.errors import UserError
+from mtl_sed.core.features import FeatureSettings
+from mtl_sed.core.labels import LABEL_KINDS, LabelKind
+from mtl_sed.core.tasks import Tags, Task
 from mtl_sed.data.clip_set import ClipSet, FrameGrid
-from mtl_sed.data.corpus import Corpus, Source
+from mtl_sed.data.loaders import ScoringLoader, TrainingLoader
 from mtl_sed.data.sampler import QuotaSampler, balancing_repeats
-from mtl_sed.errors import UserError
-from mtl_sed.features import FeatureSettings
-from mtl_sed.labels import LABEL_KINDS, LabelKind
-from mtl_sed.tasks import Task
+from mtl_sed.datasets.corpus import Corpus, Source
+
+FEWEST_TAGS = 10  # of each class, for clip scores that can be trusted to silence it
 
 
 def require_scorable(source: Source, split: str) -> None:
@@ -32,13 +35,19 @@ def require_trainable(corpus: Corpus, quotas: Mapping[LabelKind, int]) -> list[S
     return drawn
 
 
-class SoundDataModule(LightningDataModule):
+def tags_suffice(sources: Sequence[Source], classes: Sequence[str]) -> bool:
+    """Attention weighs each class against the others, so a single class's clip score is only its mean frame score."""
+    counts = Counter(tag for source in sources for clip in source.clips for tag in clip.tags or ())
+    return len(classes) > 1 and all(counts[label] >= FEWEST_TAGS for label in classes)
+
+
+class CorpusDataModule(LightningDataModule):
     """Decodes every split when it is made, so that a broken test clip stops a run before training, not after."""
 
     def __init__(
         self,
         corpus: Corpus,
-        tasks: Sequence[Task],
+        tasks: Mapping[str, Task],
         features: FeatureSettings,
         grid: FrameGrid,
         quotas: Mapping[LabelKind, int],
@@ -48,27 +57,43 @@ class SoundDataModule(LightningDataModule):
     ) -> None:
         """The first task is the main one. A tagger is validated on the held-out weak clips, if there are any."""
         super().__init__()
-        self.corpus = corpus = corpus.without_leaks()
+        self.corpus = corpus = corpus.in_clips(features.clip_seconds).without_leaks()
+        self.tasks, self.features, self.grid, self.cache_dir = tasks, features, grid, cache_dir
         drawn = require_trainable(corpus, quotas)
+        self.has_enough_tags = tags_suffice(drawn, corpus.event_classes)
         tagged = corpus.tag_validation
         tagged = tagged if tagged and any(clip.tags for clip in tagged.clips) else None
-        validation = tagged if tagged and tasks[0].name == "tags" else corpus.validation
-        require_scorable(validation, "validation")
-
-        def clip_set(*sources: Source) -> ClipSet:
-            return ClipSet(sources, tasks, features, grid, cache_dir)
-
-        # Whole files are scored from their audio, which their reader has decoded.
-        self.test = None if corpus.test.files else clip_set(corpus.test)
-        self.validation_source, self.validation = validation, clip_set(validation)
-        self.tag_validation = clip_set(tagged) if tagged else None
-        self.training = clip_set(*drawn)
+        is_tagger = isinstance(next(iter(tasks.values())), Tags)
+        self.validation_source = tagged if tagged and is_tagger else corpus.validation
+        require_scorable(self.validation_source, "validation")
+        if not corpus.test.files:  # Whole files are scored from their audio, which their reader has decoded.
+            self.test = self._clip_set(corpus.test)
+        self.validation = self._clip_set(self.validation_source)
+        self.tag_validation = self._clip_set(tagged) if tagged else None
+        self.training = self._clip_set(*drawn)
         pools = {kind: np.flatnonzero(self.training.kinds == index) for index, kind in enumerate(LABEL_KINDS)}
         if balance_classes:
             clips = self.training.clips
             pools = {kind: pool.repeat(balancing_repeats([clips[i] for i in pool])) for kind, pool in pools.items()}
-        self.sampler = QuotaSampler(pools, quotas, seed)
+        self.sampler = partial(QuotaSampler, pools, quotas, seed)
 
-    def train_dataloader(self) -> DataLoader[Batch]:
-        is_for_gpu = self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
-        return DataLoader(self.training, batch_size=None, sampler=self.sampler, pin_memory=is_for_gpu)
+    @cached_property
+    def test(self) -> ClipSet:
+        return self._clip_set(self.corpus.test)
+
+    def train_dataloader(self) -> TrainingLoader:
+        trainer = self.trainer
+        is_for_gpu = trainer is not None and trainer.strategy.root_device.type == "cuda"
+        sampler = self.sampler(repeats=bool(getattr(trainer, "overfit_batches", 0)))
+        return TrainingLoader(self.training, sampler, is_for_gpu)
+
+    def val_dataloader(self) -> ScoringLoader:
+        return ScoringLoader(self.validation)
+
+    def test_dataloader(self) -> ScoringLoader:
+        return ScoringLoader(self.test)
+
+    predict_dataloader = test_dataloader
+
+    def _clip_set(self, *sources: Source) -> ClipSet:
+        return ClipSet(sources, self.tasks, self.features, self.grid, self.cache_dir)

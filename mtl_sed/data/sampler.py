@@ -6,36 +6,43 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
-from torch.utils.data import Sampler
 
-from mtl_sed.labels import LABEL_KINDS, Clip, LabelKind
+from mtl_sed.core.labels import LABEL_KINDS, Clip, LabelKind
 
 USUAL_REPEATS, MOST_REPEATS = 4, 20
 
 
-class QuotaSampler(Sampler[list[int]]):
-    """Each kind's clips are dealt in one shuffled pass after another, across epochs.
+class QuotaSampler:
+    """Each kind's clips are sampled in one shuffled pass after another, across epochs.
 
-    A batch depends only on the seed and its step, so there is no state to save. An epoch is one pass over the
-    kind that runs out first. A pool may hold a clip several times, which lengthens its passes but not the epoch.
+    A batch depends only on the seed, the epoch and its place in it. An epoch is one pass over the kind that runs out
+    first. A pool may hold a clip several times, which lengthens its passes but not the epoch.
     """
 
-    def __init__(self, pools: Mapping[LabelKind, np.ndarray], quotas: Mapping[LabelKind, int], seed: int) -> None:
+    def __init__(
+        self, pools: Mapping[LabelKind, np.ndarray], quotas: Mapping[LabelKind, int], seed: int, repeats: bool = False
+    ) -> None:
+        """With `repeats`, every epoch is the first."""
         self.pools = pools
         self.quotas = {kind: quotas[kind] for kind in LABEL_KINDS if quotas.get(kind) and len(pools.get(kind, ()))}
         self.seed = seed
-        self.steps_per_epoch = max(1, min(len(set(pools[kind])) // quota for kind, quota in self.quotas.items()))
-        self.steps = range(self.steps_per_epoch)  # those to be dealt
+        self.repeats = repeats
+        self.epoch = 0
+        self._length = max(1, min(len(set(pools[kind])) // quota for kind, quota in self.quotas.items()))
 
     def __len__(self) -> int:
-        return len(self.steps)
+        return self._length
 
-    def __iter__(self) -> Iterator[list[int]]:
-        for step in self.steps:
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = 0 if self.repeats else epoch
+
+    def batches(self, first: int = 0) -> Iterator[list[int]]:
+        """Those of the epoch, as indices of clips."""
+        for number in range(self.epoch * len(self) + first, (self.epoch + 1) * len(self)):
             yield [
                 self._clip(kind, position)
                 for kind, quota in self.quotas.items()
-                for position in range(step * quota, (step + 1) * quota)
+                for position in range(number * quota, (number + 1) * quota)
             ]
 
     def _clip(self, kind: LabelKind, position: int) -> int:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from mtl_sed.errors import UserError
-from mtl_sed.streams import Stream, block_frames
+from mtl_sed.core.errors import UserError
+from mtl_sed.io.streams import Stream, block_frames
 
 LOUDEST_FLOAT = 100  # 40 dB over full scale
 

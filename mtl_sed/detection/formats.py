@@ -6,10 +6,10 @@ import json
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from mtl_sed.annotations import EVENT_COLUMNS
+from mtl_sed.core.labels import Event
 from mtl_sed.detection.result import Detection
-from mtl_sed.labels import Event
-from mtl_sed.tables import as_text
+from mtl_sed.io.annotations import EVENT_COLUMNS
+from mtl_sed.io.tables import as_text
 
 SAME_PATH = "./"
 

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from mtl_sed.batch import probabilities
 from mtl_sed.detection.plain_layers import PlainMelMagnitudes, with_plain_layers
 from mtl_sed.detection.windows import Windowing
 from mtl_sed.nn.network import Network
@@ -45,7 +44,7 @@ class WaveformToScores(nn.Module):
 
         outputs = []
         for task in self.tasks:
-            scores = probabilities(task, logits[task])
+            scores = logits[task].probabilities(self.network.tasks[task].is_exclusive)
             by_window = scores.clip.reshape(waveform.shape[0], -1, scores.clip.shape[-1])
             if scores.frames is None:
                 outputs.append(by_window.mean(1) if task == "scene" else by_window.amax(1))

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from mtl_sed.core.errors import UserError
+from mtl_sed.core.features import MelMagnitudes, as_stored
 from mtl_sed.detection.recording import Recording
 from mtl_sed.detection.result import Detection
 from mtl_sed.detection.windows import Window, Windowing
-from mtl_sed.errors import UserError
-from mtl_sed.features import MelMagnitudes, as_stored
+from mtl_sed.io.streams import Stream
 from mtl_sed.nn.network import Network
 from mtl_sed.scoring.postprocessing import PostProcessing
 from mtl_sed.scoring.predictions import ClipOutput
-from mtl_sed.streams import Stream
 
 Source = Callable[[], AbstractContextManager[Stream]]
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mtl_sed.features import FeatureSettings, MelMagnitudes
+from mtl_sed.core.features import FeatureSettings, MelMagnitudes
 from mtl_sed.nn.dynamic_conv import KERNELS, TEMPERATURE, FrequencyDynamicConv
 from mtl_sed.nn.layout import channels_first, channels_last
 from mtl_sed.nn.max_block import MaxBlock

@@ -4,13 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mtl_sed.core.errors import UserError
+from mtl_sed.core.features import decibels, frames_covering
 from mtl_sed.detection.decoding import event_decoder
 from mtl_sed.detection.overview import Overview
 from mtl_sed.detection.result import Detection
 from mtl_sed.detection.stitching import Stitcher
 from mtl_sed.detection.windows import Window, Windowing
-from mtl_sed.errors import UserError
-from mtl_sed.features import decibels, frames_covering
 from mtl_sed.nn.network import Network
 from mtl_sed.scoring.postprocessing import PostProcessing
 from mtl_sed.scoring.predictions import ClipOutput

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from mtl_sed.grouping.settings import Groups, Measure
-from mtl_sed.plots import LITERAL_TEXT, TALLEST_LANES
+from mtl_sed.reporting.plots import LITERAL_TEXT, TALLEST_LANES
 
 TITLES: dict[Measure, str] = {
     "duration": "Duration (seconds)",

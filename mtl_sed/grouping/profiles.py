@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from mtl_sed.core.features import FeatureSettings, MelMagnitudes, frames_covering
+from mtl_sed.core.labels import Clip, Event
 from mtl_sed.data.clip_set import ClipSet
-from mtl_sed.features import FeatureSettings, MelMagnitudes, frames_covering
 from mtl_sed.grouping.settings import Measure
-from mtl_sed.labels import Clip, Event
 
 MOST_EVENTS = 200  # of a class, whose audio is measured
 FEWEST_FRAMES = 3

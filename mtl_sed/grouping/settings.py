@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Discriminator, PositiveInt, Tag, field_validator
 
-from mtl_sed.errors import UserError
-from mtl_sed.settings import WRITTEN, Settings
+from mtl_sed.core.errors import UserError
+from mtl_sed.core.settings import WRITTEN, Settings
 
 Groups = dict[str, tuple[str, ...]]
 Measure = Literal["duration", "stationarity", "pitch_variation", "spectral_position"]

@@ -8,12 +8,12 @@ import torch
 from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
 
+from mtl_sed.core.settings import Settings
 from mtl_sed.nn.dynamic_conv import FrequencyDynamicConv
 from mtl_sed.nn.gated_pool import GatedPool
 from mtl_sed.nn.layout import ChannelsLastConv, channels_first, channels_last
 from mtl_sed.nn.max_block import MaxBlock
 from mtl_sed.nn.norm import BatchNorm
-from mtl_sed.settings import Settings
 
 BlockKind = Literal["gated", "dynamic", "max", "cnn14"]
 

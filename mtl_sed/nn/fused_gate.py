@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from mtl_sed import ranks
+from mtl_sed.distributed import ranks
 from mtl_sed.nn.kernels import gate
 from mtl_sed.nn.kernels.products import panels
 from mtl_sed.nn.kernels.vectors import widened

@@ -5,9 +5,9 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
-from mtl_sed.batch import Outputs
+from mtl_sed.core.batch import Outputs
+from mtl_sed.core.settings import Settings
 from mtl_sed.nn.gru import BiGru
-from mtl_sed.settings import Settings
 
 
 class FrameHeadSettings(Settings):

@@ -8,14 +8,14 @@ import torch
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from mtl_sed.batch import Outputs
-from mtl_sed.features import FeatureSettings, decibels
+from mtl_sed.core.batch import Outputs
+from mtl_sed.core.features import FeatureSettings, decibels
+from mtl_sed.core.settings import Probability, Settings
+from mtl_sed.core.tasks import TaskSpec
 from mtl_sed.nn.blocks import Block, StackSettings, build_stack
 from mtl_sed.nn.heads import ClipHead, ClipHeadSettings, FrameHead, FrameHeadSettings
 from mtl_sed.nn.norm import BatchNorm
 from mtl_sed.nn.precision import without_autocast
-from mtl_sed.settings import Probability, Settings
-from mtl_sed.tasks import has_frames, is_exclusive
 
 Dropout = Annotated[float, Field(ge=0, lt=1)]
 SILENCE_MARGIN_DB = 0.1
@@ -114,18 +114,19 @@ class Scaling(nn.Module):
 
 
 class Branch(nn.Module):
-    def __init__(self, settings: NetworkSettings, task: str, classes: int) -> None:
+    def __init__(self, settings: NetworkSettings, task: TaskSpec) -> None:
         super().__init__()
+        classes, is_clip_choice = len(task.classes), task.is_exclusive and not task.has_frames
         is_light = settings.shared_blocks == "all"
-        stack = settings.clip_branch if is_exclusive(task) and not is_light else settings.frame_branch
+        stack = settings.clip_branch if is_clip_choice and not is_light else settings.frame_branch
         own_blocks = (settings.shared.blocks + stack.blocks)[len(settings.trunk) :]
         self.blocks = build_stack(
             own_blocks, settings.trunk[-1].channels, settings.conv_dropout, settings.norm_momentum
         )
-        self.has_frames = has_frames(task)
+        self.has_frames = task.has_frames
         features = 2 * settings.frame_head.gru_units if is_light else settings.features_left(stack)
         self.head: nn.Module
-        if is_exclusive(task):
+        if is_clip_choice:
             steps = settings.features.clip_frames // (settings.shared.time_stride * stack.time_stride)
             self.head = ClipHead(settings.clip_head, steps, features, classes, settings.head_dropout)
         else:
@@ -156,29 +157,36 @@ def _on_frames(layer: nn.Module, maps: Tensor, *rest: Tensor) -> Any:
 
 
 class Network(nn.Module):
-    def __init__(self, settings: NetworkSettings, classes: Mapping[str, tuple[str, ...]]) -> None:
-        """`classes` has an entry for each task, the main one first."""
+    def __init__(self, settings: NetworkSettings, tasks: Mapping[str, TaskSpec]) -> None:
+        """The main task comes first."""
         super().__init__()
         self.settings = settings
-        self.classes = dict(classes)
+        self.tasks = dict(tasks)
         self.scaling = Scaling(settings)
         self.shared = build_stack(settings.trunk, 1 + settings.contrast, settings.conv_dropout, settings.norm_momentum)
         if settings.shared_blocks == "all":
             self.shared.append(SharedGru(settings))
-        self.branches = nn.ModuleDict({task: Branch(settings, task, len(names)) for task, names in classes.items()})
+        self.branches = nn.ModuleDict({name: Branch(settings, task) for name, task in tasks.items()})
 
     def forward(self, mels: Tensor, audible: Tensor, tasks: Collection[str] | None = None) -> dict[str, Outputs]:
         """Mel magnitudes (clips, bands, input frames), and which output frames are not padding (clips, frames)."""
         maps = self.shared(self.scaling(mels))
         return {task: self.branches[task](maps, audible) for task in tasks or self.branches}
 
+    def probabilities(self, logits: Mapping[str, Outputs]) -> dict[str, Outputs]:
+        return {name: outputs.probabilities(self.tasks[name].is_exclusive) for name, outputs in logits.items()}
+
+    @property
+    def classes(self) -> dict[str, tuple[str, ...]]:
+        return {name: task.classes for name, task in self.tasks.items()}
+
     @property
     def main_task(self) -> str:
-        return next(iter(self.classes))
+        return next(iter(self.tasks))
 
     def keeping(self, tasks: Collection[str]) -> "Network":
         """A copy with these tasks' branches alone."""
         network = copy.deepcopy(self)
-        for task in set(self.classes) - set(tasks):
-            del network.branches[task], network.classes[task]
+        for task in set(self.tasks) - set(tasks):
+            del network.branches[task], network.tasks[task]
         return network

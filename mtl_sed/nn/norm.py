@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from mtl_sed import ranks
+from mtl_sed.distributed import ranks
 
 
 class BatchNorm(nn.modules.batchnorm._BatchNorm):

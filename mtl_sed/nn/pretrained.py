@@ -12,9 +12,9 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
-from mtl_sed.errors import UserError, some
-from mtl_sed.features import FeatureSettings
-from mtl_sed.fetch import fetch
+from mtl_sed.core.errors import UserError, some
+from mtl_sed.core.features import FeatureSettings
+from mtl_sed.io.fetch import fetch
 from mtl_sed.nn.network import Network
 
 log = logging.getLogger(__name__)

@@ -4,7 +4,6 @@ import torch
 from torch import nn
 
 from mtl_sed.nn.network import Network
-from mtl_sed.tasks import is_exclusive
 
 
 @torch.no_grad()
@@ -17,7 +16,9 @@ def transfer(trained: Network, network: Network) -> list[str]:
     network.shared.load_state_dict(trained.shared.state_dict())
     new = {task: list(classes) for task, classes in network.classes.items()}
     for task, classes in network.classes.items():
-        alike = [other for other in trained.classes if is_exclusive(other) == is_exclusive(task)]
+        alike = [
+            name for name, other in trained.tasks.items() if other.is_exclusive == network.tasks[task].is_exclusive
+        ]
         if not alike:
             continue
         source = task if task in alike else alike[0]

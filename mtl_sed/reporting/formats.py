@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
-from mtl_sed.tables import as_text
+from mtl_sed.io.tables import as_text
 
 Cell = str | int | float | list[float] | None  # a list has one value for each seed
 LATEX_ESCAPES = str.maketrans(

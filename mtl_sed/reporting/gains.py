@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from tqdm import tqdm
 
-from mtl_sed.errors import some
+from mtl_sed.core.errors import some
 from mtl_sed.reporting.bootstrap import DRAWS, Difference, Scored, drawn_scores, interval
 from mtl_sed.reporting.comparisons import METRICS_OF_TASK, Comparison, Side, confounds, with_controls, with_single_tasks
 from mtl_sed.reporting.formats import Cell, ReportTable

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from mtl_sed.errors import UserError
+from mtl_sed.core.errors import UserError
 from mtl_sed.scoring.counts import Counts
 
 REPEATS = ("seed", "dataset.fold")
@@ -155,7 +155,9 @@ def _distinctions(row: Row, rows: Sequence[Row]) -> list[str]:
     differing = [(key, peer) for peer in peers for key in row.differences(peer) if key in own and key != "alpha"]
     # A setting that only one kind of weighting or grouping has is no difference from the other kinds.
     varying = {
-        key for key, peer in differing if key in peer.settings or not key.startswith(("weighting.", "grouping."))
+        key
+        for key, peer in differing
+        if key in peer.settings or not key.startswith(("weighting.", "grouping.", "code."))
     }
     parts = [f"{key}={own[key]}" for key in sorted(varying) if not key.startswith("grouping.")]
     if any(key.startswith("grouping.") for key, _ in differing):

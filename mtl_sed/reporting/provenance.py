@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from mtl_sed.errors import some
+from mtl_sed.core.errors import some
 from mtl_sed.reporting.pooling import Row, system_names
 from mtl_sed.reporting.published import paper_for
 

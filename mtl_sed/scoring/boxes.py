@@ -11,7 +11,7 @@ import numba
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from mtl_sed.settings import Settings
+from mtl_sed.core.settings import Settings
 
 # What a pass remembers: the box that may yet grow, the gap after it, and the candidate after that.
 STRETCH = np.dtype([("frames", np.int64), ("total", np.float64), ("lowest", np.float64), ("peak", np.float64)])

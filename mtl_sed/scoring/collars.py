@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from mtl_sed.labels import Event
+from mtl_sed.core.labels import Event
 from mtl_sed.scoring.counts import Counts
 from mtl_sed.scoring.frame_scores import Detections
 from mtl_sed.scoring.reference import Reference

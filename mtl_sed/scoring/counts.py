@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mtl_sed.labels import Event
+from mtl_sed.core.labels import Event
 from mtl_sed.scoring.frame_scores import Detections
 from mtl_sed.scoring.reference import Reference
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mtl_sed.labels import Event
+from mtl_sed.core.labels import Event
 
 Detections = Mapping[str, Sequence[Event]]
 

@@ -7,12 +7,12 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
+from mtl_sed.core.settings import Probability, Settings
 from mtl_sed.scoring.boxes import BoxFilter
 from mtl_sed.scoring.frame_scores import FrameScores
 from mtl_sed.scoring.median import median_filter
 from mtl_sed.scoring.predictions import Predictions
 from mtl_sed.scoring.reference import Reference
-from mtl_sed.settings import Probability, Settings
 
 
 def _odd(length: int) -> int:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mtl_sed.errors import UserError, require_format
-from mtl_sed.files import replacing
+from mtl_sed.core.errors import UserError, require_format
+from mtl_sed.io.files import replacing
 from mtl_sed.scoring.frame_scores import FrameScores
 
 FORMAT_VERSION = 1

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from mtl_sed.labels import Clip, Event
+from mtl_sed.core.labels import Clip, Event
 from mtl_sed.scoring.predictions import Predictions
 
 
@@ -48,3 +49,11 @@ class Reference:
     def classes(self) -> tuple[str, ...]:
         """Those that occur. A class with no events has no true-positive rate, and is in no mean over classes."""
         return tuple(sorted({event.label for events in self.events.values() for event in events}))
+
+
+class Evaluation(NamedTuple):
+    """A network's answers on a split, with the right ones."""
+
+    predictions: Predictions
+    reference: Reference
+    task_scores: Mapping[str, float] = {}  # of auxiliary tasks, whose predictions are not kept

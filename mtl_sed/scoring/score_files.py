@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from mtl_sed.errors import UserError
-from mtl_sed.files import require_unused
-from mtl_sed.labels import clip_name
+from mtl_sed.core.errors import UserError
+from mtl_sed.core.labels import clip_name
+from mtl_sed.io.files import require_unused
+from mtl_sed.io.tables import TABLE_SUFFIXES, fold, read_table, write_table
 from mtl_sed.scoring.frame_scores import FrameScores
-from mtl_sed.tables import TABLE_SUFFIXES, fold, read_table, write_table
 
 TIME_COLUMNS = ("onset", "offset")
 EDGE_TOLERANCE = 1e-4  # seconds between a frame's offset and the next one's onset

@@ -4,11 +4,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from mtl_sed.core.settings import Settings
 from mtl_sed.scoring.postprocessing import PostProcessing
 from mtl_sed.scoring.predictions import Predictions
 from mtl_sed.scoring.reference import Reference
 from mtl_sed.scoring.scorecard import Scorecard
-from mtl_sed.settings import Settings
 
 TASK_OF_METRIC = {"psds": "events", "frame_f1": "events", "tag_f1_macro": "tags", "scene_f1": "scene"}
 TERMS_OF_METRIC = {metric: (metric,) for metric in TASK_OF_METRIC} | {"psds": ("psds1_exact", "psds2_exact")}

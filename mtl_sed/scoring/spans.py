@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mtl_sed.labels import merge_overlaps
+from mtl_sed.core.labels import merge_overlaps
 from mtl_sed.scoring.frame_scores import Detections, FrameScores
 
 

@@ -5,6 +5,7 @@ from typing import Literal, TypeVar
 
 import numpy as np
 
+from mtl_sed.core.settings import Probability, Settings
 from mtl_sed.scoring.boxes import BoxFilter
 from mtl_sed.scoring.exact import ExactScorer, class_curves, for_each_class
 from mtl_sed.scoring.median import median_filter
@@ -12,7 +13,6 @@ from mtl_sed.scoring.postprocessing import FilterLength, Method, PostProcessing
 from mtl_sed.scoring.predictions import Predictions
 from mtl_sed.scoring.psds import overall_curve
 from mtl_sed.scoring.reference import Reference
-from mtl_sed.settings import Probability, Settings
 
 Candidate = TypeVar("Candidate")
 MethodChoice = Literal["median", "boxes", "best"]

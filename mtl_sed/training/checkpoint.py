@@ -1,59 +1,84 @@
-"""All that a run needs to go on. Batches, rates and random numbers follow from the seed and the step."""
+"""Checkpoints in Lightning's layout: reading them safely, writing them whole, and migrating older ones."""
 
 import io
 import pickle
 import zipfile
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pytorch_lightning
 import torch
-from torch import Tensor
+from pytorch_lightning.plugins import CheckpointIO
 
-from mtl_sed.errors import UserError, require_format
-from mtl_sed.files import replacing
+from mtl_sed.core.errors import UserError, require_format
+from mtl_sed.distributed import ranks
+from mtl_sed.io.files import replacing
 
-FORMAT_VERSION = 2
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    step: int
-    seconds: float  # of training, over all starts
-    state_dict: dict[str, Tensor]  # student and teacher
-    optimizer: dict[str, Any]
-    selection: dict[str, Any]  # with the best weights so far, so that the two never disagree
-
-    def save(self, path: Path) -> None:
-        content = io.BytesIO()  # writing to a file, torch.save hides a full disk behind a RuntimeError
-        torch.save({"format_version": FORMAT_VERSION, **vars(self)}, content)
-        with replacing(path) as draft:
-            draft.write_bytes(content.getbuffer())
-
-    @classmethod
-    def load(cls, path: Path) -> "Checkpoint":
-        try:
-            with zipfile.ZipFile(path) as archive:  # torch.load does not look at the checksums that the file has
-                if archive.testzip():
-                    raise zipfile.BadZipFile
-            stored = torch.load(path, "cpu", weights_only=True)
-        except (RuntimeError, EOFError, ValueError, pickle.UnpicklingError, zipfile.BadZipFile):
-            remedy = f"Restore it from a copy, or move {path.parents[1]} away to train from the start"
-            raise UserError(f"{path} is damaged. {remedy}") from None
-        if stored.get("format_version") == 1:
-            stored = _from_version_1(stored)
-        require_format(stored.pop("format_version", None), FORMAT_VERSION, path)
-        return cls(**stored)
+FORMAT_VERSION = 3
 
 
-def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 is the layout of Lightning's Trainer."""
-    timer = stored["callbacks"].get("Timer")
-    return {
-        "format_version": 2,
-        "step": stored["global_step"],
-        "seconds": timer["time_elapsed"]["train"] if timer else 0.0,
-        "state_dict": stored["state_dict"],
-        "optimizer": stored["optimizer_states"][0],
-        "selection": stored["callbacks"]["Selection"],
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """As plain data: nothing in it is run."""
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch.load does not look at the checksums that the file has
+            if archive.testzip():
+                raise zipfile.BadZipFile
+        stored = torch.load(path, "cpu", weights_only=True)
+    except (RuntimeError, EOFError, ValueError, pickle.UnpicklingError, zipfile.BadZipFile):
+        remedy = "Restore it from a copy, or move the run's folder away to train from the start"
+        raise UserError(f"{path} is damaged. {remedy}") from None
+    migrate(stored, path)
+    return stored
+
+
+def migrate(stored: dict[str, Any], source: object) -> None:
+    """In place. Formats 1 and 2 have no settings and no loop state, which follow from their run and their step."""
+    version = stored.get("format_version") if isinstance(stored, dict) else None
+    if version == 1:
+        timer, selection = stored["callbacks"].get("Timer"), stored["callbacks"]["Selection"]
+        step, seconds = stored["global_step"], timer["time_elapsed"]["train"] if timer else 0.0
+        optimizer = stored["optimizer_states"][0]
+    elif version == 2:
+        step, seconds, optimizer, selection = (stored[key] for key in ("step", "seconds", "optimizer", "selection"))
+    else:
+        return require_format(version, FORMAT_VERSION, source)
+    state_dict = stored["state_dict"]
+    stored.clear()
+    stored |= {
+        "format_version": FORMAT_VERSION,
+        "pytorch-lightning_version": pytorch_lightning.__version__,
+        "global_step": step,
+        "state_dict": state_dict,
+        "optimizer_states": [optimizer],
+        "lr_schedulers": [],
+        "callbacks": {"Timer": {"time_elapsed": {"train": seconds}}},
+        "counts": {"steps": step, "batches": step},
+        "selection": selection,
     }
+
+
+class WholeCheckpoints(CheckpointIO):
+    """Lightning's own writer passes over a PermissionError, and its reader over damage."""
+
+    _failure: OSError | None = None
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        """Lightning calls this on the first rank alone, so a failure waits for `require_saved`."""
+        content = io.BytesIO()  # writing to a file, torch.save hides a full disk behind a RuntimeError
+        torch.save(checkpoint, content)
+        try:
+            with replacing(Path(path)) as draft:
+                draft.write_bytes(content.getbuffer())
+        except OSError as error:
+            self._failure = error
+
+    def require_saved(self) -> None:
+        """Every rank has to ask."""
+        if failure := ranks.on_first(lambda: self._failure):
+            raise failure
+
+    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
+        return read_checkpoint(Path(path))
+
+    def remove_checkpoint(self, path: Any) -> None:
+        Path(path).unlink(missing_ok=True)

@@ -1,15 +1,17 @@
-"""The optimiser, and the course of its learning rate."""
+"""The optimisers."""
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
+from mtl_sed.core.parts import Role
+from mtl_sed.core.settings import OpenSettings
 from mtl_sed.nn.network import Network
-from mtl_sed.settings import Probability, Settings
+from mtl_sed.training.schedule import FittedSchedule
 
 MOMENTUM = 0.95
 ADAM_BETAS = (0.9, 0.99)  # beside Muon
@@ -17,36 +19,25 @@ QUINTIC = (3.4445, -4.7750, 2.0315)  # Jordan et al.'s; five rounds of it bring 
 ROUNDS = 5
 UPDATE_RMS = 0.2  # that of Adam's updates (Liu et al., 2025), so that one rate serves both
 NARROWEST_MATRIX = 16
+OPTIMIZER = Role(
+    "An optimiser is a subclass of torch.optim.Optimizer that takes `params` and `lr`", torch.optim.Optimizer
+)
 
 
-class FittedSchedule(Settings):
-    """The rate rises linearly over the first share of a run, and falls to 0 over the last."""
-
-    rise: Probability
-    fall: Probability
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.rise + self.fall > 1:
-            raise ValueError("rise and fall are shares of the run, and add up to more than 1")
-        return self
-
-    def __call__(self, progress: float) -> float:
-        rising = progress / self.rise if self.rise else 1.0
-        falling = (1 - progress) / self.fall if self.fall else 1.0
-        return max(0.0, min(rising, falling, 1.0))
-
-
-class OptimizerSettings(Settings):
+class OptimizerSettings(OpenSettings):
     name: Literal["adam", "muon"] = "adam"
     lr: PositiveFloat
     weight_decay: NonNegativeFloat = 0  # decoupled, as in AdamW
     ramp_epochs: NonNegativeFloat  # of the learning rate and the consistency weight
     fitted: FittedSchedule | None = None
 
-    def build(self, network: Network) -> torch.optim.Optimizer:
+    def build(self, network: Network, fused: bool = True) -> torch.optim.Optimizer:
+        if self.part:
+            decay = {"weight_decay": self.weight_decay}
+            given = {"params": list(network.parameters()), "lr": self.lr} | (decay if self.weight_decay else {})
+            return self.part.build(OPTIMIZER, given, offered={"network": network, **decay})
         if self.name == "adam":
-            return torch.optim.AdamW(network.parameters(), self.lr, weight_decay=self.weight_decay, fused=True)
+            return torch.optim.AdamW(network.parameters(), self.lr, weight_decay=self.weight_decay, fused=fused)
         hidden: list[Tensor] = []
         others: list[Tensor] = []
         vectors: list[Tensor] = []
@@ -58,12 +49,7 @@ class OptimizerSettings(Settings):
                 is_narrow = min(_as_matrix(tensor).shape) < NARROWEST_MATRIX
                 (others if is_classifier or is_narrow else hidden).append(tensor)
         groups: list[dict] = [{"params": hidden}, {"params": others}, {"params": vectors, "weight_decay": 0}]
-        return Muon(groups, self.lr, ADAM_BETAS, weight_decay=self.weight_decay, fused=True)
-
-
-def ramp(step: int, length: float) -> float:
-    """Laine and Aila's ramp, from exp(-5) to 1."""
-    return math.exp(-5 * (1 - step / length) ** 2) if step < length else 1.0
+        return Muon(groups, self.lr, ADAM_BETAS, weight_decay=self.weight_decay, fused=fused)
 
 
 class Muon(torch.optim.AdamW):

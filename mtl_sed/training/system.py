@@ -1,136 +1,261 @@
-"""The one LightningModule: a student, its mean teacher, and how they are trained."""
+"""The LightningModule: a student, its mean teacher, and how they are trained, chosen and scored."""
 
 import copy
-from collections.abc import Mapping
-from typing import Annotated, Any
+import time
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat
 from pytorch_lightning import LightningModule
 from torch import Tensor
 
-from mtl_sed import ranks
-from mtl_sed.batch import Batch, Outputs, probabilities
-from mtl_sed.data.augment import Augmentation
-from mtl_sed.labels import LABEL_KINDS
+from mtl_sed.core.batch import Batch, Outputs
+from mtl_sed.core.errors import UserError
+from mtl_sed.core.parts import require_trusted
+from mtl_sed.core.tasks import TaskSpec
+from mtl_sed.data.augment.chain import Augmentation
+from mtl_sed.data.module import CorpusDataModule
+from mtl_sed.detection.detector import Detector
+from mtl_sed.distributed import ranks
 from mtl_sed.nn.network import Network
-from mtl_sed.objective import Consistency, Objective
-from mtl_sed.settings import Settings
-from mtl_sed.training.optimizer import OptimizerSettings, ramp
-from mtl_sed.weighting import LearnedWeights
-
-
-class TeacherSettings(Settings):
-    decay: Annotated[float, Field(ge=0, lt=1)]
-    consistency: NonNegativeFloat
-    interpolation_beta: PositiveFloat | None
+from mtl_sed.reporting.results import Results
+from mtl_sed.training.checkpoint import FORMAT_VERSION, migrate, read_checkpoint
+from mtl_sed.training.earlier_checkpoints import hyper_parameters_beside
+from mtl_sed.training.finalist import ClipPrediction, Finalist
+from mtl_sed.training.initial import initial_network
+from mtl_sed.training.objective import Consistency, Objective
+from mtl_sed.training.position import Position
+from mtl_sed.training.recent_losses import RecentLosses
+from mtl_sed.training.recipe import SystemSettings, WeightedRecipe
+from mtl_sed.training.schedule import progress, ramp
+from mtl_sed.training.teacher import interpolated
+from mtl_sed.training.validation import Selection
+from mtl_sed.training.weighting import LearnedWeights
 
 
 class MultiTaskSystem(LightningModule):
-    def __init__(
-        self,
-        network: Network,
-        objective: Objective,
-        augmentation: Augmentation,
-        optimizer: OptimizerSettings,
-        teacher: TeacherSettings | None,
-        steps_per_epoch: int,
-        unlabelled_clips: int,
-        seed: int,
-    ) -> None:
+    """Trains under any Trainer as `mtl-sed train` does.
+
+    >>> system = MultiTaskSystem.from_config(config, data)
+    >>> Trainer(max_epochs=9).fit(system, data)
+    >>> system.detector(data).save("model")
+    """
+
+    def __init__(self, network: Network, settings: SystemSettings) -> None:
         super().__init__()
+        self.settings = settings
         self.student = network
-        self.teacher = copy.deepcopy(network).requires_grad_(False) if teacher else None
-        self.objective = objective
-        self.augmentation = augmentation
-        self.teacher_settings = teacher
-        self.optimizer_settings = optimizer
-        self.ramp_steps = optimizer.ramp_epochs * steps_per_epoch
-        self.unlabelled_clips = unlabelled_clips  # of a batch; counting them there would wait for a GPU
-        self.seed = seed
-        self.step = 0  # over all starts, where Lightning's global_step counts this one's
-        self.progress = 0.0  # the share of the run's steps or time that is spent by the middle of the coming step
-        self.optimizer_state: dict[str, Any] | None = None  # to go on from
+        self.teacher = copy.deepcopy(network).requires_grad_(False) if settings.teacher else None
+        self.objective = Objective(settings.weighting.build(settings.tasks), settings.loss)
+        self.augmentation = Augmentation(settings.augment)
+        events = network.classes.get("events", ())
+        self.selection = Selection(settings.selection, settings.post_processing.untuned(events))
+        self.steps = self.batches = 0  # under every Trainer so far; several batches may add up to one step
+        self._epoch_length, self._losses, self._peak_rates = 1, RecentLosses(), list[float]()
+        specs = {name: task.model_dump(mode="json") for name, task in network.tasks.items()}
+        self.save_hyperparameters(settings.model_dump(mode="json") | {"task_specs": specs})
 
-    @property
-    def lr(self) -> float:
-        """Of the coming step."""
-        settings = self.optimizer_settings
-        return (
-            settings.lr * ramp(self.step, self.ramp_steps) * (settings.fitted(self.progress) if settings.fitted else 1)
-        )
+    @classmethod
+    def from_config(cls, config: WeightedRecipe, data: CorpusDataModule) -> Self:
+        network = initial_network(config, data)
+        settings = {key: getattr(config, key) for key in SystemSettings.model_fields} | {"model": network.settings}
+        if not (data.has_enough_tags and config.loss.weak_weight):  # Untrained clip scores must not silence frames.
+            settings["post_processing"] = config.post_processing.model_copy(update={"silence_absent": False})
+        return cls(network, SystemSettings.parse(settings))
 
-    def training_step(self, batch: Batch, batch_index: int) -> dict[str, Any]:
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls, checkpoint_path: str | Path, map_location: Any = "cpu", *, strict: bool = True, trust: Collection[str] = ()
+    ) -> Self:
+        """Of any release. It runs no code but that of the modules in `trust`."""
+        checkpoint = read_checkpoint(path := Path(checkpoint_path))
+        stored = dict(checkpoint.get("hyper_parameters") or hyper_parameters_beside(path))
+        require_trusted(stored, trust, path)
+        tasks = {name: TaskSpec.parse(spec, path) for name, spec in stored.pop("task_specs").items()}
+        settings = SystemSettings.parse(stored, path)
+        system = cls(Network(settings.model, tasks), settings)
+        system.on_load_checkpoint(checkpoint)
+        system.load_state_dict(checkpoint["state_dict"], strict)
+        return system.to(map_location)
+
+    def detector(self, data: CorpusDataModule) -> Detector:
+        """The network that has done best on validation, with its post-processing tuned there."""
+        return self.finalist(data).detector
+
+    def finalist(self, data: CorpusDataModule) -> Finalist:
+        """The same with its scores. Weights that have not been validated yet are validated now, in this process."""
+        if not self.selection.is_current(self.steps, data.validation):
+            student, teacher = copy.deepcopy(self.student).eval(), self.teacher and copy.deepcopy(self.teacher).eval()
+            passes = self.selection.passes(student, teacher, data.validation)
+            scores = self.selection.scores({name: each.over_all_clips() for name, each in passes.items()})
+            self.selection.consider(passes, scores, self.steps)
+        assert self.selection.best is not None
+        network = copy.deepcopy(self.student).eval()
+        network.load_state_dict(self.selection.best.weights)
+        return Finalist.tuned(network, self.settings.post_processing, data)
+
+    def forward(self, mels: Tensor, audible: Tensor) -> dict[str, Outputs]:
+        """The student's logits, from mels (clips, bands, input frames) and the frames that are not padding."""
+        return self.student(mels, audible)
+
+    def configure_optimizers(self) -> Any:
+        # With a fused step, PyTorch unscales float16's gradients inside AdamW, after clipping and Muon have seen them.
+        is_scaled = getattr(self.trainer.precision_plugin, "scaler", None) is not None
+        optimizer = self.settings.optimizer.build(self.student, fused=not is_scaled)
+        for part in (self.objective.weights, self.objective.criterion, self.objective.terms, self.augmentation):
+            if parameters := list(part.parameters()) if part is not None else []:
+                constant = {"lr": part.lr, "keeps_lr": True} if isinstance(part, LearnedWeights) else {}
+                optimizer.add_param_group({"params": parameters, "weight_decay": 0, **constant})
+        self._peak_rates = [group["lr"] for group in optimizer.param_groups]
+        return optimizer
+
+    def on_train_start(self) -> None:
+        self._epoch_length, self._losses = int(self.trainer.num_training_batches), RecentLosses()
+
+    def on_train_batch_start(self, batch: Batch, batch_index: int) -> None:
+        trainer, fitted = self.trainer, self.settings.optimizer.fitted
+        self._steps_before = trainer.global_step
+        # Lightning logs by this count, which it raises once too often when it resumes.
+        trainer.fit_loop.epoch_loop._batches_that_stepped = trainer.global_step
+        if not trainer.lr_scheduler_configs:  # A subclass's scheduler takes over.
+            share = fitted(progress(trainer)) if fitted else 1
+            for group, peak in zip(trainer.optimizers[0].param_groups, self._peak_rates, strict=False):
+                group["lr"] = peak if group.get("keeps_lr") else peak * self._ramp() * share
+
+    def training_step(self, batch: Batch, batch_index: int) -> Tensor:
         """Every rank augments the whole batch alike and computes the whole loss. Only the networks' work is shared."""
+        teaching = self.settings.teacher
+        self._require_a_clip_for_each_rank(batch)
         self._reseed()
-        batch = self.augmentation(batch, self.student.settings.time_stride)
-        teachers_view = self.augmentation.view(batch.mels) if self.teacher else batch.mels
+        batch = self.augmentation(batch)
+        teachers_view = self.augmentation.view(batch.mels) if teaching else batch.mels
         students_view = self.augmentation.view(batch.mels)
-        beta = self.teacher_settings and self.teacher_settings.interpolation_beta
-        share = torch.distributions.Beta(beta, beta).sample().item() if beta else None
+        share = teaching.draw_share() if teaching else None
 
         self._reseed(1 + ranks.index())  # for dropout
         taught = self._teach(teachers_view, batch.audible)
         logits = _shared_forward(self.student, students_view, batch.audible)
         consistencies = {}
-        rates = {"lr": self.lr} | {f"weight/{task}": w for task, w in self.objective.weights.current().items()}
-        if self.teacher_settings:
-            rates["consistency_weight"] = weight = self.teacher_settings.consistency * ramp(self.step, self.ramp_steps)
-            consistencies["consistency"] = Consistency(logits, taught, batch.audible, weight)
-            if share is not None and self.unlabelled_clips:
-                consistencies["interpolation"] = self._interpolation(batch, taught, share, weight)
+        self._weights = {f"weight/{task}": weight for task, weight in self.objective.weights.current().items()}
+        if teaching:
+            self._weights["consistency_weight"] = weight = teaching.consistency * self._ramp()
+            consistencies["consistency"] = Consistency(
+                self.student.probabilities(logits), taught, batch.audible, weight
+            )
+            if share is not None and batch.unlabelled:
+                mels, audible, wanted = interpolated(batch, taught, share)
+                found = self.student.probabilities(_shared_forward(self.student, mels, audible))
+                consistencies["interpolation"] = Consistency(found, wanted, audible, weight)
         losses = self.objective(batch, logits, consistencies)
-        return {
-            "loss": losses["total"],
-            "terms": {name: loss.detach() for name, loss in losses.items()},
-            "rates": rates,
-        }
+        self._losses.add(self.steps + 1, losses, len(batch.mels))
+        self.batches += 1
+        return losses["total"]
+
+    def optimizer_step(self, *arguments: Any, **options: Any) -> None:
+        super().optimizer_step(*arguments, **options)
+        if self.teacher and self.settings.teacher:
+            self.settings.teacher.follow(self.teacher, self.student, self.steps)
+        self.steps += 1
+
+    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_index: int) -> None:
+        """Values are read only for the loggers and at an epoch's end, since reading makes the host wait for a GPU."""
+        trainer, step = self.trainer, self.trainer.global_step
+        every = trainer.log_every_n_steps  # type: ignore[attr-defined]
+        is_logged = every and step > self._steps_before and step % every == 0
+        if is_logged or trainer.is_last_batch or trainer.should_stop or step == trainer.max_steps:
+            values = self._losses.read() | self._weights | {"lr": trainer.optimizers[0].param_groups[0]["lr"]}
+            self._log("train", values, shown="loss")
+
+    def on_validation_epoch_start(self) -> None:
+        self._losses.require_finite()
+        self._validation_start = time.perf_counter()
+        self._passes = self.selection.passes(self.student, self.teacher, self.trainer.val_dataloaders.clips)  # type: ignore[union-attr]
+
+    def validation_step(self, batch: Batch, batch_index: int) -> None:
+        for scoring in self._passes.values():
+            scoring.add(batch)
+
+    def on_validation_epoch_end(self) -> None:
+        passes, self._passes = {name: each.gathered() for name, each in self._passes.items()}, {}
+        if not self.trainer.sanity_checking:
+            scores = ranks.on_first(lambda: self.selection.scores(passes))
+            values = self.selection.consider(passes, scores, self.steps)
+            self._losses.leave_out(seconds := time.perf_counter() - self._validation_start)
+            self._log("validation", values | {"seconds": seconds}, shown="score")
+
+    def on_test_epoch_start(self) -> None:
+        with torch.autocast(self.device.type, enabled=False):
+            self._finalist = self.finalist(self._data())
+        self._passes = {"test": self._finalist.scoring_pass(self._data().test)}
+
+    def test_step(self, batch: Batch, batch_index: int) -> None:
+        with torch.autocast(self.device.type, enabled=False):
+            self._passes["test"].add(batch)
+
+    def on_test_epoch_end(self) -> None:
+        """The scores of `metrics.json`: those of the detector, and of the auxiliary branches that it has lost."""
+        evaluation = self._finalist.completed(self._data().corpus.test, self._passes.pop("test").gathered())
+        self._log("test", Results.of(self._finalist.detector, evaluation).metrics)
+
+    def on_predict_start(self) -> None:
+        self._finalist = self.finalist(self._data())
+
+    def predict_step(self, batch: Batch, batch_index: int) -> dict[str, ClipPrediction]:
+        """What the detector finds in each clip, by the clip's name."""
+        with torch.autocast(self.device.type, enabled=False):
+            return self._finalist.predict(batch, self.trainer.predict_dataloaders.clips)  # type: ignore[union-attr]
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Batches, rates and random numbers follow from the seed and the counts."""
+        self._losses.require_finite()
+        counts = {"steps": self.steps, "batches": self.batches}
+        checkpoint |= {"format_version": FORMAT_VERSION, "counts": counts, "selection": self.selection.state_dict()}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        migrate(checkpoint, "the checkpoint")
+        self.steps, self.batches = checkpoint["counts"]["steps"], checkpoint["counts"]["batches"]
+        self.selection.load_state_dict(checkpoint["selection"])
+        if self._trainer:
+            if "loops" in checkpoint:
+                position = Position.of_loops(checkpoint["loops"])
+            else:
+                position = Position.after(self.steps, len(self._data().sampler()))
+            checkpoint["loops"] = position.loops(is_validated=self.selection.validated_step == self.steps)
+
+    def _data(self) -> CorpusDataModule:
+        if not isinstance(data := self.trainer.datamodule, CorpusDataModule):  # type: ignore[attr-defined]
+            raise UserError("the detector is tuned on validation clips, so pass the data module and not its loader")
+        return data
+
+    def _ramp(self) -> float:
+        return ramp(self.batches, self.settings.optimizer.ramp_epochs * self._epoch_length)
 
     def _reseed(self, stream: int = 0) -> None:
-        """A step's randomness follows from its number, so a resumed run needs no saved generator."""
-        torch.manual_seed(int(np.random.SeedSequence([self.seed, self.step, stream]).generate_state(1)[0]))
+        """A batch's randomness follows from its number, so a resumed run needs no saved generator."""
+        torch.manual_seed(int(np.random.SeedSequence([self.settings.seed, self.batches, stream]).generate_state(1)[0]))
+
+    def _require_a_clip_for_each_rank(self, batch: Batch) -> None:
+        if len(batch.mels) < ranks.count():
+            raise UserError(f"{ranks.count()} ranks share a batch, and its quotas add up to {len(batch.mels)}")
+        if self.settings.teacher and self.settings.teacher.interpolation_beta and 0 < batch.unlabelled < ranks.count():
+            raise UserError(f"{ranks.count()} ranks share the mixtures of unlabelled clips; raise their quota to that")
 
     @torch.no_grad()
     def _teach(self, mels: Tensor, audible: Tensor) -> dict[str, Outputs]:
         """The teacher's probabilities. It is in training mode, which also keeps its own batch-norm statistics."""
-        if self.teacher is None:
-            return {}
-        logits = _shared_forward(self.teacher, mels, audible)
-        return {task: probabilities(task, outputs) for task, outputs in logits.items()}
+        return self.teacher.probabilities(_shared_forward(self.teacher, mels, audible)) if self.teacher else {}
 
-    def _interpolation(self, batch: Batch, taught: Mapping[str, Outputs], share: float, weight: float) -> Consistency:
-        """On a mixture of two unlabelled clips, the student should give that mixture of the teacher's answers."""
-        own = (batch.kinds == LABEL_KINDS.index("unlabelled")).nonzero_static(size=self.unlabelled_clips)[:, 0]
-        partners = own.roll(1)  # batches are drawn in random order
-
-        def blend(values: Tensor) -> Tensor:
-            return values[partners].lerp(values[own], share)
-
-        audible = batch.audible[own] | batch.audible[partners]
-        wanted = {task: outputs.map(blend) for task, outputs in taught.items()}
-        return Consistency(_shared_forward(self.student, blend(batch.mels), audible), wanted, audible, weight)
-
-    def optimizer_step(self, epoch: int, batch_index: int, optimizer: Any, closure: Any = None) -> None:
-        for group in optimizer.param_groups:
-            if not group.get("keeps_lr"):
-                group["lr"] = self.lr
-        optimizer.step(closure)
-        if self.teacher and self.teacher_settings:
-            decay = min(1 - 1 / (self.step + 1), self.teacher_settings.decay)
-            update = torch.optim.swa_utils.get_ema_multi_avg_fn(decay)
-            update(list(self.teacher.parameters()), list(self.student.parameters()), None)
-        self.step += 1
-
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        optimizer = self.optimizer_settings.build(self.student)
-        if isinstance(weights := self.objective.weights, LearnedWeights):
-            own = {"lr": weights.lr, "keeps_lr": True, "weight_decay": 0}
-            optimizer.add_param_group({"params": list(weights.parameters()), **own})
-        if self.optimizer_state:
-            optimizer.load_state_dict(self.optimizer_state)
-            self.optimizer_state = None
-        return optimizer
+    def _log(self, stage: str, values: Mapping[str, float | Tensor], shown: str = "") -> None:
+        """All ranks have the same values. A row's `step` counts the steps taken; Lightning's own is one lower."""
+        named = {f"{stage}/{name}": value for name, value in values.items()}
+        if stage != "test":
+            named |= {"step": self.steps, "epoch": max(self.batches - 1, 0) // self._epoch_length}
+        has_bar = self.trainer.progress_bar_callback is not None
+        for name, value in named.items():
+            exact = torch.as_tensor(value, dtype=torch.float64)
+            self.log(name, exact, prog_bar=has_bar and name == f"{stage}/{shown}", reduce_fx="max", batch_size=1)
 
 
 def _shared_forward(network: Network, mels: Tensor, audible: Tensor) -> dict[str, Outputs]:

@@ -1,22 +1,22 @@
 """Choosing the student or teacher with the highest score at any validation."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
 
-from mtl_sed import ranks
+from mtl_sed.core.errors import UserError
 from mtl_sed.data.clip_set import ClipSet
-from mtl_sed.detector import score_clips
 from mtl_sed.nn.network import Network
 from mtl_sed.scoring.postprocessing import PostProcessing
-from mtl_sed.scoring.predictions import ClipOutput, Predictions
-from mtl_sed.scoring.reference import Reference
 from mtl_sed.scoring.selection import SelectionSettings
-from mtl_sed.training.system import MultiTaskSystem
+from mtl_sed.training.scoring_pass import ScoringPass
 
 log = logging.getLogger(__name__)
+
+AUXILIARY_BATCHES = 10  # A sample shows that a task learns. All clips would take as long again as the main task.
 
 
 @dataclass(frozen=True)
@@ -28,48 +28,61 @@ class Choice:
 
 
 class Selection:
-    def __init__(
-        self, settings: SelectionSettings, clips: ClipSet, reference: Reference, post_processing: PostProcessing
-    ) -> None:
+    def __init__(self, settings: SelectionSettings, post_processing: PostProcessing) -> None:
         self.settings = settings
-        self.clips = clips
-        self.reference = reference
         self.post_processing = post_processing
         self.best: Choice | None = None
         self.validated_step = -1
+        self.validated_on: str | None = None  # the digest of the clips, which checkpoints before format 3 lack
 
-    def validate(self, system: MultiTaskSystem) -> dict[str, float]:
-        """Each candidate's scores, under the names that they are logged by."""
-        networks = {"student": system.student, "teacher": system.teacher}
-        candidates = {name: net for name in self.settings.networks if (net := networks[name])}
-        logged: dict[str, float] = {}
-        summary = []
-        for name, network in (candidates or {"student": system.student}).items():
-            scores = self._scores(network)
-            logged |= {f"validation/{name}/{key}": value for key, value in scores.items()}
-            summary.append(f"{name} " + " + ".join(f"{value:.3f}" for value in scores.values()))
-            score = sum(scores.values())
-            rank = self.settings.rank
-            if self.best is None or rank(score, system.step) > rank(self.best.score, self.best.step):
-                weights = {key: tensor.to("cpu", copy=True) for key, tensor in network.state_dict().items()}
-                self.best = Choice(score, name, system.step, weights)
-        self.validated_step = system.step
-        log.info("Step %d, validation %s: %s", system.step, " + ".join(scores), ", ".join(summary))
+    def is_current(self, step: int, clips: ClipSet) -> bool:
+        return self.validated_step == step and self.validated_on in (None, clips.digest)
+
+    def passes(self, student: Network, teacher: Network | None, clips: ClipSet) -> dict[str, ScoringPass]:
+        """An empty one for each candidate. The first also scores the auxiliary tasks."""
+        networks = {"student": student, "teacher": teacher}
+        candidates = {name: net for name in self.settings.networks if (net := networks[name])} or {"student": student}
+        main, *auxiliary = student.tasks
+        return {
+            name: ScoringPass(network, clips, [main], () if index else auxiliary, AUXILIARY_BATCHES)
+            for index, (name, network) in enumerate(candidates.items())
+        }
+
+    def scores(self, passes: Mapping[str, ScoringPass]) -> dict[str, dict[str, float]]:
+        """Each candidate's metrics, whose sum is its score."""
+        scores = {}
+        for name, done in passes.items():
+            predictions, reference = done.predictions()
+            if not any(reference.tags.values()):
+                raise UserError(f"the first {len(predictions.clips)} validation clips hold no event; validate on more")
+            scores[name] = self.settings.scores(predictions, reference, self.post_processing)
+        return scores
+
+    def consider(
+        self, passes: Mapping[str, ScoringPass], scores: Mapping[str, Mapping[str, float]], step: int
+    ) -> dict[str, float]:
+        """Keep the best weights so far. Returns what is logged, where `score` is the better candidate's."""
+        logged = {"score": max(sum(metrics.values()) for metrics in scores.values())}
+        summary, rank = [], self.settings.rank
+        for name, metrics in scores.items():
+            done, score = passes[name], sum(metrics.values())
+            if self.validated_on not in (None, done.clips.digest):  # Scores on other clips cannot be compared.
+                self.best = None
+            self.validated_step, self.validated_on = step, done.clips.digest
+            if self.best is None or rank(score, step) > rank(self.best.score, self.best.step):
+                weights = {key: tensor.to("cpu", copy=True) for key, tensor in done.network.state_dict().items()}
+                self.best = Choice(score, name, step, weights)
+            logged |= {f"{name}/{key}": value for key, value in {**metrics, **done.task_scores()}.items()}
+            summary.append(f"{name} " + " + ".join(f"{value:.3f}" for value in metrics.values()))
+        auxiliary = next(iter(passes.values())).task_scores()
+        others = "".join(f"; {key} {value:.3f}" for key, value in auxiliary.items() if key.endswith("_f1"))
+        log.info("Step %d, validation %s: %s%s", step, " + ".join(metrics), ", ".join(summary), others)
         return logged
 
-    def _scores(self, network: Network) -> dict[str, float]:
-        """Ranks take whole batches in turn, so each clip is scored once, beside the same clips for any number."""
-        network.eval()
-        batches = self.clips.in_order(ranks.own())
-        share = [score_clips(network, batch.mels, batch.audible, [network.main_task]) for batch in batches]
-        network.train()
-        outputs: list[ClipOutput] = [clip for batch in ranks.collected(share) for clip in batch]
-        predictions = Predictions.of(outputs, self.reference.durations, network.classes, network.settings.frame_seconds)
-        return ranks.on_first(lambda: self.settings.scores(predictions, self.reference, self.post_processing))
-
     def state_dict(self) -> dict[str, Any]:
-        return {"best": self.best and vars(self.best), "validated_step": self.validated_step}
+        best = self.best and vars(self.best)
+        return {"best": best, "validated_step": self.validated_step, "validated_on": self.validated_on}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.best = state_dict["best"] and Choice(**state_dict["best"])
-        self.validated_step = state_dict["validated_step"]
+        self.validated_step, self.validated_on = state_dict["validated_step"], state_dict.get("validated_on")

@@ -1,0 +1,2 @@
+# Curves and test scores go to tensorboard/ in the run folder too.
+name: tensorboard

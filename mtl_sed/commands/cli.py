@@ -1,0 +1,123 @@
+"""The `mtl-sed` command. Each subcommand imports only what it needs."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+from mtl_sed.commands.process import as_command
+from mtl_sed.core.errors import UserError
+
+HYDRA_COMMANDS = {
+    "train": "train, tune and score a model; takes Hydra overrides such as experiment=fdy_mtl alpha=0.8, and --device",
+    "evaluate": "score a run again; takes RUN, overrides such as out=DIR, and --device",
+    "check": "describe a dataset before training; takes dataset=NAME dataset.root=DIR and --json",
+}
+
+
+def main() -> None:
+    command = sys.argv[1] if len(sys.argv) > 1 else ""
+    if command in HYDRA_COMMANDS:
+        from mtl_sed.commands.hydra.apps import run_command
+
+        return run_command(command, sys.argv[2:])
+    with as_command():
+        arguments = _parser().parse_args()
+        arguments.action(arguments)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="mtl-sed", description="Multi-task sound event detection.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in HYDRA_COMMANDS.items():
+        commands.add_parser(name, help=summary)
+
+    detect = commands.add_parser("detect", help="find the events in recordings of any length")
+    detect.set_defaults(action=_detect)
+    detect.add_argument("model", type=Path, metavar="MODEL", help="a run folder, or its model/")
+    detect.add_argument("audio", type=Path, nargs="+", metavar="AUDIO", help="a file, or a folder to search")
+    detect.add_argument(
+        "--out", type=Path, metavar="FILE", help="default: standard output; a folder for several files' Audacity labels"
+    )
+    detect.add_argument("--format", choices=["tsv", "json", "audacity"], help="default: tsv, or json for FILE.json")
+    detect.add_argument("--threshold", type=_fraction, help="for all classes (default: those tuned on validation)")
+    detect.add_argument("--plot", action="store_true", help="draw each file's spectrogram and events, beside FILE")
+    detect.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU, if one works)")
+    detect.add_argument("--float32", action="store_true", help="forgo bfloat16 on hardware that has it")
+    detect.add_argument("--overwrite", action="store_true", help="replace earlier results")
+
+    export = commands.add_parser("export", help="write a model from waveform to scores as ONNX, and check it")
+    export.set_defaults(action=_export)
+    export.add_argument("run", type=Path, metavar="RUN", help="a run folder, or its model/")
+    export.add_argument("--onnx", type=Path, required=True, metavar="FILE")
+    export.add_argument("--device", default="cpu", help="for PyTorch's side of the check: cpu, cuda, cuda:N or auto")
+    export.add_argument("--overwrite", action="store_true", help="replace an earlier export")
+
+    score = commands.add_parser("score", help="score any system's detections or frame scores")
+    score.set_defaults(action=_score)
+    score.add_argument("--reference", type=Path, required=True, help="a table or label track, or a folder of them")
+    score.add_argument("--durations", type=Path, help="table of filename, duration; PSDS needs it")
+    output = score.add_mutually_exclusive_group(required=True)
+    output.add_argument("--detections", type=Path, help="a table of events, or a folder with one for each threshold")
+    output.add_argument("--scores", type=Path, help="a folder with a table of frame scores for each clip")
+    score.add_argument("--threshold", type=_fraction, help="for the F1 scores of --scores (default: 0.5)")
+    score.add_argument(
+        "--extra-classes", nargs="+", default=[], metavar="CLASS", help="detected classes that the reference lacks"
+    )
+    score.add_argument("--json", action="store_true", help="print one JSON object in place of the tables")
+
+    report = commands.add_parser("report", help="gather runs into Markdown, CSV and LaTeX tables and a plot")
+    report.set_defaults(action=_report)
+    report.add_argument("sweeps", type=Path, nargs="+", metavar="SWEEP", help="a folder with runs at any depth")
+    report.add_argument("--out", type=Path, help="where to write (default: report/ in the first SWEEP)")
+
+    download = commands.add_parser("download", help="fetch and unpack a dataset's public archives")
+    download.set_defaults(action=_download)
+    download.add_argument("dataset", choices=["tut", "desed"])
+    download.add_argument("folder", type=Path)
+    return parser
+
+
+def _fraction(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text} is not between 0 and 1")
+    return float(text)
+
+
+def _detect(arguments: argparse.Namespace) -> None:
+    from mtl_sed.commands.detect import detect
+
+    options = {name: getattr(arguments, name) for name in ("device", "threshold", "plot", "float32", "overwrite")}
+    detect(arguments.model, arguments.audio, arguments.out, arguments.format, **options)
+
+
+def _export(arguments: argparse.Namespace) -> None:
+    from mtl_sed.commands.export import export
+
+    export(arguments.run, arguments.onnx, arguments.overwrite, arguments.device)
+
+
+def _score(arguments: argparse.Namespace) -> None:
+    from mtl_sed.commands.score import score_detections, score_frames
+    from mtl_sed.reporting.console import format_scores
+
+    if arguments.scores:
+        threshold = 0.5 if arguments.threshold is None else arguments.threshold
+        card = score_frames(arguments.reference, arguments.durations, arguments.scores, threshold)
+    elif arguments.threshold is not None:
+        raise UserError("--threshold is for --scores; detections have been thresholded already")
+    else:
+        card = score_detections(arguments.reference, arguments.durations, arguments.detections, arguments.extra_classes)
+    print(json.dumps(card.metrics, indent=2) if arguments.json else format_scores(card, card.metrics))
+
+
+def _report(arguments: argparse.Namespace) -> None:
+    from mtl_sed.commands.report import report
+
+    report(arguments.sweeps, arguments.out)
+
+
+def _download(arguments: argparse.Namespace) -> None:
+    from mtl_sed.commands.download import download
+
+    download(arguments.dataset, arguments.folder)

@@ -1,0 +1,152 @@
+"""`mtl-sed evaluate`: score a run again, from its saved frame scores or on a dataset's audio."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import field_validator
+
+from mtl_sed.core.devices import choose_device
+from mtl_sed.core.errors import UserError, some
+from mtl_sed.core.parts import require_trusted
+from mtl_sed.core.settings import AbsolutePath, Settings
+from mtl_sed.data.module import require_scorable
+from mtl_sed.datasets.corpus import Source
+from mtl_sed.datasets.readers import DatasetSettings
+from mtl_sed.detection.detector import Detector
+from mtl_sed.io.files import require_unused
+from mtl_sed.reporting.console import format_scores
+from mtl_sed.reporting.results import Results, clips_for, predict, predict_files, reference_of
+from mtl_sed.runs.earlier_run import exposures, leaks
+from mtl_sed.runs.folder import RunFolder, ScoredSplit
+from mtl_sed.scoring.reference import Evaluation
+from mtl_sed.scoring.score_files import write_score_files
+from mtl_sed.scoring.tuning import MethodChoice, TuningSettings, with_tuned_thresholds
+
+log = logging.getLogger(__name__)
+
+LABEL_TABLES = ("events", "tags", "scenes")
+CUSTOM_PATHS = (*LABEL_TABLES, "unlabelled", "split", "recordings")
+
+
+class EvaluationConfig(Settings):
+    run: AbsolutePath
+    dataset: dict[str, Any]
+    post_processing: MethodChoice | None
+    device: str
+    trust: tuple[str, ...]
+    out: AbsolutePath | None
+    export_scores: AbsolutePath | None
+    cache_dir: AbsolutePath
+
+    @field_validator("post_processing", mode="before")
+    @classmethod
+    def _method(cls, value: object) -> object:
+        """As `post_processing.method=NAME`, the spelling of training, or as `post_processing=NAME`."""
+        return value["method"] if isinstance(value, dict) and value.keys() == {"method"} else value
+
+
+def evaluate(config: EvaluationConfig) -> dict[str, float]:
+    run = RunFolder(config.run)
+    run.read_record()  # refuses a folder that is no run
+    for folder in filter(None, (config.out, config.export_scores)):
+        require_unused(folder)
+    changes = {key: value for key, value in config.dataset.items() if value is not None}
+    from_audio = changes or not run.test.exists()
+    detector = Detector.load(
+        run.path, choose_device(config.device, "device=cpu") if from_audio else "cpu", trust=config.trust
+    )
+    if config.post_processing:
+        detector = _retuned(detector, run, config.post_processing)
+    source = None
+    if from_audio:
+        stored = _stored_dataset(run, changes, detector)
+        require_trusted(stored, config.trust, run.config)
+        dataset = DatasetSettings.parse({"dataset": _changed(stored, changes), "cache_dir": config.cache_dir})
+        source = _test_source(dataset, detector, run)
+        evaluation = _evaluation(detector, source, config.cache_dir)
+        if config.out:
+            ScoredSplit(config.out / "test").save(evaluation)
+    else:
+        evaluation = run.test.load()
+    if config.export_scores:
+        write_score_files(detector.post_processing(evaluation.predictions), config.export_scores)
+        log.info("Frame scores: %s", config.export_scores)
+    results = Results.of(detector, evaluation)
+    if config.out:
+        if config.post_processing:
+            detector.save(config.out / "model")
+        results.save(config.out, source)
+    print(format_scores(results.card, results.metrics))
+    return results.metrics
+
+
+def _evaluation(detector: Detector, source: Source, cache_dir: Path) -> Evaluation:
+    """A user's files go whole through detection. A published corpus is scored clip by clip, as in its paper."""
+    if source.files:
+        predictions, reference = predict_files(detector, source.files)
+    else:
+        clips = clips_for(detector, [source], cache_dir)
+        predictions, reference = predict(detector, clips), reference_of(clips)
+    if not reference.scenes:
+        tasks = {task: classes for task, classes in predictions.classes.items() if task != "scene"}
+        predictions = replace(predictions, classes=tasks)
+    return Evaluation(predictions, reference)
+
+
+def _retuned(detector: Detector, run: RunFolder, method: MethodChoice) -> Detector:
+    """On the run's saved validation scores, whatever is scored afterwards."""
+    if "events" not in detector.network.classes:
+        raise UserError(f"post_processing is for events, and this model's task is {detector.network.main_task}")
+    choices = {"method": method, "silence_absent": detector.post_processing.silence_absent}
+    settings = TuningSettings.parse(run.read_config()["post_processing"] | choices, run.config)
+    validation = run.validation.load()[:2]
+    post_processing = with_tuned_thresholds(settings.tuned(*validation), *validation)
+    log.info("Post-processing: %s, tuned on validation.", post_processing.method)
+    return replace(detector, post_processing=post_processing)
+
+
+def _stored_dataset(run: RunFolder, changes: dict[str, Any], detector: Detector) -> dict[str, Any]:
+    """Any model can be scored on a user's own labels, whatever it was trained on."""
+    stored = run.read_config()["dataset"]
+    name = changes.get("name", "custom" if changes.keys() & LABEL_TABLES else stored["name"])
+    if name == stored["name"]:
+        return stored
+    if name != "custom":
+        raise UserError(
+            f"this run was trained on dataset={stored['name']}; it can be scored on that, or on dataset=custom"
+        )
+    if "root" not in changes:
+        raise UserError("dataset=custom needs the folder of its audio: add dataset.root=DIR")
+    return dict.fromkeys(CUSTOM_PATHS) | {
+        "name": name,
+        "root": changes["root"],
+        "clip_seconds": detector.network.settings.features.clip_seconds,
+    }
+
+
+def _changed(stored: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """A custom dataset's tables move with its root if they were inside it. New labels inherit nothing about the old."""
+    if stored["name"] != "custom":
+        return stored | changes
+    if changes.keys() & LABEL_TABLES:
+        return stored | dict.fromkeys(CUSTOM_PATHS) | {"unlisted": "unknown", "tags_hold_throughout": False} | changes
+    paths = {key: Path(stored[key]) for key in CUSTOM_PATHS if stored[key]}
+    old, new = stored["root"], str(changes.get("root", stored["root"]))
+    return stored | {key: new / p.relative_to(old) for key, p in paths.items() if p.is_relative_to(old)} | changes
+
+
+def _test_source(config: DatasetSettings, detector: Detector, run: RunFolder) -> Source:
+    training, validation = exposures(run)
+    corpus = config.dataset.read_for_scoring(detector.network.main_task, training | validation, config.cache_dir)
+    labelled = {"events": corpus.event_classes, "tags": corpus.event_classes, "scene": corpus.scene_classes}
+    for task, classes in detector.network.classes.items():
+        labels = labelled.get(task, ())
+        if unknown := [label for label in labels if label not in classes]:
+            raise UserError(f"this dataset has labels that the model does not know: {some(unknown)}")
+    source = corpus.in_clips(detector.network.settings.features.clip_seconds).test
+    require_scorable(source, "test")
+    if problem := leaks(run, corpus, [], source.clips):
+        raise UserError(f"this run {problem}, which the test set holds; leave those recordings out of it")
+    return source

@@ -1,0 +1,99 @@
+"""`mtl-sed export`: a model from waveform to scores as ONNX, checked against PyTorch before it is kept."""
+
+import json
+import logging
+import warnings
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from mtl_sed.commands.detect import require_writable
+from mtl_sed.core.devices import choose_device
+from mtl_sed.core.errors import UserError, some
+from mtl_sed.detection.detector import Detector
+from mtl_sed.detection.graph import OUTPUT_NAMES, WaveformToScores
+from mtl_sed.io.files import replacing
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+LIBRARIES = ("onnx", "onnxscript", "onnxruntime")
+OLDEST_TORCH = "2.9"  # whose exporter takes the graph
+OPSET = 18
+TRACED_SHAPE = (2, 2.3)  # recordings, and their length in clips
+CHECKED_SHAPES = ((3, 0.37), (1, 1), (1, 3.1))
+TOLERANCE = 2e-3
+
+
+def export(run: Path, path: Path, overwrite: bool, device: str) -> None:
+    if torch.__version__ < OLDEST_TORCH:
+        raise UserError(f"export needs torch {OLDEST_TORCH} or later; copy model/ to an environment that has it")
+    if missing := [library for library in LIBRARIES if not find_spec(library)]:
+        raise UserError(f"export needs {some(missing)}: pip install {' '.join(missing)}, or the extra mtl-sed[onnx]")
+    require_writable([path], overwrite)
+    detector = Detector.load(run, choose_device(device, "--device cpu"))
+    with replacing(path) as draft:
+        _write(Detector.load(run), draft)
+        if not (difference := _largest_difference(detector, draft)) <= TOLERANCE:
+            raise UserError(f"ONNX Runtime's scores differ from PyTorch's by {difference:.2g}, so nothing was written")
+    log.info("Wrote %s. Its scores in ONNX Runtime are within %.1e of PyTorch's.", path, difference)
+
+
+def _write(detector: Detector, path: Path) -> None:
+    graph = WaveformToScores(detector.network, detector.post_processing.silence_absent).eval()
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():  # its warnings are about PyTorch's insides
+        program = torch.onnx.export(
+            graph,
+            (torch.from_numpy(_probe(detector, *TRACED_SHAPE)),),
+            input_names=["waveform"],
+            output_names=[OUTPUT_NAMES[task] for task in graph.tasks],
+            dynamic_shapes=[{0: "batch", 1: "samples"}],
+            opset_version=OPSET,
+            verbose=False,
+        )
+    assert program is not None
+    settings = detector.network.settings
+    metadata = {
+        "format_version": FORMAT_VERSION,
+        "sample_rate": settings.features.sample_rate,
+        "frame_seconds": settings.frame_seconds,
+        "classes": {task: detector.network.classes[task] for task in graph.tasks},
+        "post_processing": detector.post_processing.model_dump(),
+    }
+    program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, which hold local paths
+    program.save(path, external_data=False)
+
+
+def _largest_difference(detector: Detector, path: Path) -> float:
+    """From the detector itself, which shares neither the graph's plain layers nor its stitching."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    unfiltered = replace(detector, post_processing=detector.post_processing.unfiltered())
+    rate, differences = detector.network.settings.features.sample_rate, []
+    for shape in CHECKED_SHAPES:
+        waveforms = _probe(detector, *shape)
+        expected = [unfiltered(row, rate, float32=True, progress=False) for row in waveforms]
+        for output, found in zip(session.get_outputs(), session.run(None, {"waveform": waveforms}), strict=True):
+            rows = [getattr(detection, output.name) for detection in expected]
+            wanted = np.array([list(row.values()) if isinstance(row, dict) else row for row in rows])
+            differences.append(np.abs(found - wanted).max() if found.shape == wanted.shape else np.inf)
+    return float(np.max(differences))
+
+
+def _probe(detector: Detector, recordings: int, clips: float) -> np.ndarray:
+    """A gliding tone and noise, each coming and going, so that the scores change over time."""
+    features, rng = detector.network.settings.features, np.random.default_rng(0)
+    seconds = np.arange(round(clips * features.clip_samples)) / features.sample_rate
+    tone_phase, noise_phase = rng.uniform(0, 2 * np.pi, (2, recordings, 1))
+    tone = np.sin(2 * np.pi * 900 * seconds + 400 * np.sin(3 * seconds)) * (np.sin(seconds + tone_phase) > 0)
+    noise = rng.standard_normal(tone.shape) * (0.03 + (np.sin(2.3 * seconds + noise_phase) > 0.5))
+    return (0.1 * (tone + noise)).astype(np.float32)

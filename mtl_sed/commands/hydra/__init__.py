@@ -1,0 +1,1 @@
+"""The commands that take Hydra's overrides, and advice when one is refused."""

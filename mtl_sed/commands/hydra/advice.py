@@ -1,0 +1,187 @@
+"""Hydra's refusals as one line that says what to write."""
+
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from pathlib import Path
+
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+
+from mtl_sed.commands.hydra.overrides import CommandLine, quoted
+from mtl_sed.commands.hydra.trials import Trials, dotted
+from mtl_sed.core.errors import nearest
+
+# Hydra's errors name the override at fault in their text alone.
+UNKNOWN_KEY = re.compile(r"Could not override '([^']+)'")
+TAKEN_KEY = re.compile(r"An item is already at '([^']+)'")
+SEVERAL_VALUES = re.compile(r"(?:Ambiguous value for argument|Sweep parameters) '(.+)'")
+ODD_OPTION = "Config group override must be"
+ODD_FLAGS = ("The --resolve flag", "Only one of --run")
+MOST_COMPANIONS = 2  # of a key that is added; if it needs more, its whole section is absent
+
+
+def explain(line: CommandLine, error: Exception) -> str | None:
+    """None for an error that is no refusal of the command line."""
+    trials, text = Trials(line), str(error)
+    if not isinstance(error, HydraException) and not text.startswith((ODD_OPTION, *ODD_FLAGS)):
+        return None
+    if isinstance(error, OverrideParseException):
+        return _unreadable(error.override)
+    if isinstance(error, MissingConfigException) or text.startswith(ODD_OPTION):
+        return _unknown_option(trials) or text.splitlines()[0]
+    if found := SEVERAL_VALUES.search(text):
+        return _several_values(trials, found[1])
+    for override in line.overrides:
+        key, value = _split(override)
+        if key in TAKEN_KEY.findall(text):
+            return f"{key} needs no +; write {_typed([override.lstrip('+')])}"
+        if key in UNKNOWN_KEY.findall(text):
+            return _unknown_key(trials, key, value)
+    cause = str(error.__cause__ or error.__context__ or "").partition("\n")[0]
+    return ": ".join(filter(None, [" ".join(text.split()), cause]))
+
+
+def explain_stray(line: CommandLine) -> str:
+    """For a word that is neither KEY=VALUE nor a known flag, such as fdy_mtl or --alpha 0.5."""
+    trials, (word, *later) = Trials(line), line.strays
+    start = f"{word} is not understood, since settings are written as KEY=VALUE"
+    key, _, value = word.lstrip("-").partition("=")
+    if word.startswith("-") and (flag := nearest(word.partition("=")[0], line.known_flags, 0.8)):
+        return f"{word} is not an option; perhaps you meant {flag}"
+    for group, options in trials.groups.items():
+        if word in options:
+            return f"{start}; write {group}={word}"
+    if "dataset" in trials.groups and not word.startswith("-") and ("/" in word or Path(word).is_dir()):
+        return f"{start}; write {_typed([f'dataset.root={word}'])}"
+    value = value or next((word for word in later if word != "=" and not word.startswith("--")), "")
+    key, others = key.replace("-", "_"), [o for o in line.overrides if _split(o)[0] in trials.groups]
+    if key in trials.groups or key in dotted(trials.composed(others)):
+        return f"{start}; write {_typed([key + '=' + (value or '...')])}"
+    if not value:
+        return f"{start}; {_help(trials)}"
+    return f"{start}; {_advice(trials, others, key, value)}"
+
+
+def _unknown_key(trials: Trials, key: str, value: str) -> str:
+    # Hydra applies the groups' options first, and then the values in order, so those before this one are sound.
+    keys = [_split(override)[0] for override in trials.line.overrides]
+    others = [
+        override
+        for index, override in enumerate(trials.line.overrides)
+        if index < keys.index(key) or keys[index] in trials.groups
+    ]
+    if not trials.composed(others):  # in a sweep, an earlier one may suit only some of the jobs
+        others = [override for override in others if _split(override)[0] in trials.groups]
+    return f"the config has no {key}; {_advice(trials, others, key, value)}"
+
+
+def _advice(trials: Trials, others: Sequence[str], key: str, value: str) -> str:
+    group = next((group for group in trials.groups if key.startswith(f"{group.replace('/', '.')}.")), "")
+    rest = [override for override in others if _split(override)[0] != group]
+    # The command as it is, under "", and with each option of the key's group.
+    variants = {"": list(others)} | {f"{group}={o}": [*rest, f"{group}={o}"] for o in trials.groups.get(group, ())}
+    held = {choice: dotted(trials.composed(overrides)) for choice, overrides in variants.items()}
+
+    def ways(key: str) -> list[str]:
+        """To set the key: as it is, after choosing an option that has it, or with a +."""
+        found, override = [], f"{key}={value}"
+        for choice, overrides in variants.items():
+            if (key in held[choice] or key in trials.groups) and (config := trials.composed([*overrides, override])):
+                if not choice:
+                    return [_typed([override])]
+                needed = [name for name, given in dotted(config).items() if given == "???"]
+                found.append(_typed([choice, override, *(f"{n}=..." for n in needed if not n.startswith("hydra."))]))
+        if found:
+            return found + [way for way in [_typed([f"+{override}"])] if _added(trials, others, key, value) == way]
+        for choice in variants if group and group not in held[""] else [""]:
+            if added := _added(trials, variants[choice], key, value):
+                return [f"{choice} {added}".lstrip()]
+        return []
+
+    known = {*trials.groups, *chain(*held.values()), *trials.settings_beside(key)}
+    exact = ways(key)
+    if key not in known and (meant := _nearest_key(key, known)) and (near := ways(meant)):
+        return f"perhaps you meant {', or '.join([*near, *exact])}"
+    return f"write {', or '.join(exact)}" if exact else _help(trials)
+
+
+def _added(trials: Trials, others: Sequence[str], key: str, value: str) -> str:
+    """The override with a +, and any that it needs beside it. It is empty unless the code has such a setting."""
+    beside, override = trials.settings_beside(key), f"+{key}={value}"
+    if key.startswith("hydra.") or (beside and key not in beside):
+        return ""
+    if not ((before := trials.composed(others)) and (after := trials.composed([*others, override]))):
+        return ""
+    new = trials.problems(after) - trials.problems(before)
+    missing = sorted(text.partition(":")[0] for text in new if text.endswith(": Field required"))
+    against_value = (f"{key}=", f"{key}.", f"{key.rpartition('.')[0]}: ")
+    if beside and (refusals := sorted(text for text in new if text.startswith(against_value))):
+        return f"+{key}=... with another value ({refusals[0]})"
+    if len(new) > len(missing) or not set(missing) <= beside or len(missing) > MOST_COMPANIONS:
+        return ""
+    return _typed([override, *(f"+{name}=..." for name in missing)])
+
+
+def _nearest_key(key: str, known: Iterable[str]) -> str | None:
+    """A misspelling in its own section, the right name in another, or a misspelling anywhere."""
+    section, _, name = key.rpartition(".")
+    known = sorted((k for k in known if key.startswith("hydra") or not k.startswith("hydra.")), key=len, reverse=True)
+    anywhere = {re.split("[./]", other)[-1]: other for other in known}  # the shortest key with each name
+    beside = {other.rpartition(".")[2]: other for other in known if other.rpartition(".")[0] == section}
+    in_full = dict(zip(known, known, strict=True))
+    searches = [
+        (name, beside, 0.8),
+        (key, in_full, 0.9),
+        (name, anywhere, 1),
+        (name, beside, 0.7),
+        (name, anywhere, 0.7),
+    ]
+    return next((keys[found] for word, keys, likeness in searches if (found := nearest(word, keys, likeness))), None)
+
+
+def _unknown_option(trials: Trials) -> str | None:
+    for group, value in map(_split, trials.line.overrides):
+        options = trials.groups.get(group, [])
+        for name in value.split(",") if options and f"~{group}" not in trials.line.overrides else ():
+            if name not in options:
+                meant = nearest(name, options)
+                mended = ",".join(meant if part == name else part for part in value.split(",")) if meant else ""
+                advice = f"perhaps you meant {group}={mended}" if meant else f"choose from {', '.join(options)}"
+                if name == "null" and group == "stage1":
+                    advice = "write '~stage1'"
+                return f"there is no {group}={name}; {advice}"
+    return None
+
+
+def _several_values(trials: Trials, override: str) -> str:
+    key, value = _split(override)
+    if isinstance(dotted(trials.composed([])).get(key), list):
+        return f"{key} takes a list; write {_typed([f'{key}=[{value}]'])}"
+    sweep = "add -m for a run with each, or " if trials.line.command == "train" else ""
+    return f"{override} gives several values; {sweep}write {_typed([f'{key}={quoted(value)}'])} for one text"
+
+
+def _unreadable(override: str) -> str:
+    key, _, value = override.partition("=")
+    if value.startswith(("[", "{", "$", "'", '"')) or not value:
+        return f"{override} cannot be read; close each bracket and quote, as in {key}=[a,b] or \"{key}='a b'\""
+    return f"{override} has characters that need quotes; write {_typed([f'{key}={quoted(value)}'])}"
+
+
+def _help(trials: Trials) -> str:
+    return f"`mtl-sed {trials.line.command} --help` lists the settings"
+
+
+def _split(override: str) -> tuple[str, str]:
+    key, _, value = override.lstrip("+~").partition("=")
+    return key, value
+
+
+def _typed(overrides: Iterable[str]) -> str:
+    """As a shell needs them."""
+
+    def typed(word: str) -> str:
+        return f'"{word}"' if "'" in word and not re.search(r'["$`!\\]', word) else shlex.quote(word)
+
+    return " ".join(map(typed, overrides))

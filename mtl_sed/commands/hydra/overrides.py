@@ -1,0 +1,118 @@
+"""From the words that a user types to those that Hydra takes."""
+
+import re
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from unittest.mock import patch
+
+from hydra._internal.utils import get_args_parser
+from hydra.core.override_parser.types import Quote, QuotedString
+
+from mtl_sed.core.errors import UserError
+
+# An installed package holds conf/; a checkout has it beside the package.
+_PACKAGE = Path(__file__).parents[2]
+CONFIG_DIR = str(_PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf")
+PATH_KEY = re.compile(
+    r"\+*(\w+_dir|run|out|export_scores|plot|pseudo_labels\.file|(stage1\.)?pretrained"
+    r"|dataset\.(root|events|tags|scenes|unlabelled|split|recordings))"
+)
+OVERRIDE = re.compile(r"~[\w@]|\+*\w[\w./@]*=")
+CHOICE = re.compile(r"\+*(?P<group>\w[\w/]*)=(?P<option>[^{].*)")
+DEVICE = re.compile(r"(?P<kind>auto|cpu)|(cuda|gpu)(:(?P<index>\d+))?")
+
+
+@dataclass(frozen=True)
+class CommandLine:
+    command: str
+    overrides: list[str]
+    flags: list[str]  # Hydra's own, with their values
+    options: Namespace  # what those flags mean
+    strays: list[str]  # words and flags that neither Hydra nor the command knows
+    known_flags: list[str]
+
+    @classmethod
+    def read(cls, command: str, arguments: Sequence[str]) -> "CommandLine":
+        """Hydra wants its overrides in one unbroken row, and knows no flags but its own."""
+        with lenient_help():
+            parser = get_args_parser()
+        parser.prog, parser.usage = f"mtl-sed {command}", "%(prog)s KEY=VALUE ... [-m] [--help]"
+        known_flags = [*parser._option_string_actions, "--json" if command == "check" else "--device"]
+        words = list(_spelt_out(command, _rejoined(arguments)))
+        overrides = list(filter(OVERRIDE.match, words))
+        rest = [word for word in words if not OVERRIDE.match(word)]
+        options, unknown = parser.parse_known_args(rest)
+        strays = [word for word in rest if word in (*options.overrides, *unknown)]
+        flags = [word for word in rest if word not in strays]
+        has_run = any(override.startswith("run=") for override in overrides)
+        if command == "evaluate" and strays and not (has_run or strays[0].startswith("-")):
+            overrides.insert(0, f"run={quoted(strays.pop(0))}")
+        overrides = [_with_paths_quoted(_as_choice(command, override), options.multirun) for override in overrides]
+        return cls(command, overrides, flags, options, strays, known_flags)
+
+
+def lenient_help() -> AbstractContextManager[object]:
+    """Python 3.14 checks that a flag's help is text, and one of Hydra's is not."""
+    return patch.object(ArgumentParser, "_check_help", create=True)
+
+
+def quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _rejoined(arguments: Sequence[str]) -> list[str]:
+    """The shell splits tasks=[events, acc] at its space."""
+    words: list[str] = []
+    for word in arguments:
+        key, _, value = words[-1].partition("=") if words else ("", "", "")
+        is_open = value.startswith(("[", "{")) and sum(map(value.count, "[{")) > sum(map(value.count, "]}"))
+        if is_open and not (PATH_KEY.fullmatch(key) or OVERRIDE.match(word)):
+            words[-1] += f" {word}"
+        else:
+            words.append(word)
+    return words
+
+
+def _spelt_out(command: str, arguments: Sequence[str]) -> Iterator[str]:
+    """The command's own flags as overrides."""
+    words = iter(arguments)
+    for word in words:
+        flag, has_value, value = word.partition("=")
+        if (command, word) == ("check", "--json"):
+            yield "as_json=true"
+        elif (command != "check" and flag == "--device") or (command, flag) == ("train", "device"):
+            yield from _device_overrides(command, value if has_value else next(words, ""))
+        elif command == "evaluate" and has_value and Path(word, "run.json").is_file():
+            yield f"run={quoted(word)}"  # a folder whose name looks like an override
+        else:
+            yield word
+
+
+def _device_overrides(command: str, name: str) -> list[str]:
+    if not (device := DEVICE.fullmatch(name.lower())):
+        raise UserError(f"--device takes auto, cpu, cuda or cuda:N{f', not {name}' if name else ''}")
+    if command == "evaluate":
+        return [f"device={device[0]}"]
+    card = [f"trainer.devices=[{int(device['index'])}]"] if device["index"] else []
+    return [f"trainer.accelerator={device['kind'] or 'cuda'}", *card]
+
+
+def _as_choice(command: str, override: str) -> str:
+    """Other projects choose with +experiment=NAME. Here each group has a default, so Hydra would refuse the +."""
+    if not (choice := CHOICE.fullmatch(override)):
+        return override
+    if (command, choice["group"]) == ("evaluate", "dataset"):
+        return f"dataset.name={choice['option']}"
+    return override.lstrip("+") if Path(CONFIG_DIR, choice["group"]).is_dir() else override
+
+
+def _with_paths_quoted(override: str, is_sweep: bool) -> str:
+    """Hydra's grammar refuses a path with accents, brackets, a tilde and the like unless it is in quotes."""
+    key, _, value = override.partition("=")
+    if PATH_KEY.fullmatch(key) and re.search(r"[^ -~]|[()\[\]=&#~'!;]", value) and value[0] not in "'\"":
+        paths = value.split(",") if is_sweep and key != "sweep_dir" else [value]
+        return f"{key}={','.join(map(quoted, paths))}"
+    return override

@@ -1,0 +1,166 @@
+"""`mtl-sed score`: any system's detections or frame scores against a reference."""
+
+import logging
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path, PureWindowsPath
+from typing import TypeVar
+
+import numpy as np
+
+from mtl_sed.core.errors import UserError, some
+from mtl_sed.core.labels import Event, clip_name
+from mtl_sed.io.annotations import (
+    Row,
+    Vocabulary,
+    event_rows,
+    events_by_file,
+    past_the_end,
+    read_durations,
+    read_events,
+)
+from mtl_sed.io.label_formats import format_of, label_files
+from mtl_sed.io.tables import fold, read_lines
+from mtl_sed.scoring.frame_scores import Detections
+from mtl_sed.scoring.psds import THRESHOLDS
+from mtl_sed.scoring.reference import Reference
+from mtl_sed.scoring.score_files import read_score_files, tables_in
+from mtl_sed.scoring.scorecard import Scorecard
+
+log = logging.getLogger(__name__)
+Value = TypeVar("Value")
+Naming = Callable[[str], str]
+
+
+def score_detections(reference_path: Path, durations_path: Path | None, path: Path, extra: Sequence[str]) -> Scorecard:
+    """One operating point gives the F1 scores. A folder of DCASE tables is one for each threshold, and gives PSDS."""
+    rows = event_rows(reference_path, Vocabulary())
+    by_file = events_by_file(rows)
+    # Files of one name in several folders are told apart by their paths.
+    name_of = clip_name if len({*map(clip_name, by_file)}) == len(by_file) else _with_folders
+    listed = _by_clip(by_file, reference_path, name_of)
+    first = label_files(path)[0]
+    by_threshold = path.is_dir() and format_of(first, read_lines(first)) == "dcase"
+    durations = _durations(reference_path, durations_path, listed, name_of) if by_threshold else {}
+    if durations is None:
+        raise UserError("PSDS counts false positives an hour, so it needs --durations")
+    card = _scorecard(listed, listed, durations)
+    given = _by_clip(read_durations(durations_path), durations_path, name_of) if durations_path else durations
+    _mention_late(rows, given, name_of)
+    del rows, by_file, given  # to make room for the detections
+
+    def read(file: Path) -> Detections:
+        detections = _by_clip(read_events(file, [*extra, *card.reference.classes]), file, name_of)
+        _require_listed(detections, listed, file)
+        return detections
+
+    if by_threshold:
+        files = tables_in(path)
+        card.add_psds(map(read, files))
+        if len(files) != len(THRESHOLDS):
+            log.warning(
+                "This PSDS is from %d operating points, and published ones from %d.", len(files), len(THRESHOLDS)
+            )
+    else:
+        detections = read(path)
+        card.add_f1_scores(detections)
+        card.add_frame_counts(detections)
+    return card
+
+
+def score_frames(reference_path: Path, durations_path: Path | None, folder: Path, threshold: float) -> Scorecard:
+    rows = event_rows(reference_path, Vocabulary())
+    listed, scores = _by_clip(events_by_file(rows), reference_path), read_score_files(folder)
+    _require_listed(scores.clips, listed, folder)
+    if unscored := sorted(set(listed) - set(scores.clips)):
+        log.warning("Left out of the reference, since they have no score file: %s", some(unscored))
+    durations = _durations(reference_path, durations_path, scores.clips)
+    ends = scores.offsets[scores.bounds[1:] - 1]
+    if durations is None:
+        log.warning("Without --durations, each clip is taken to end with its last frame.")
+        durations = dict(zip(scores.clips, ends.tolist(), strict=True))
+    elif not 0.5 < ends.sum() / (total := sum(durations[clip] for clip in scores.clips)) < 2:
+        raise UserError(f"the frames in {folder} span {ends.sum():g} and the durations {total:g}; give both in seconds")
+    card = _scorecard(listed, scores.clips, durations)
+    _mention_late(rows, durations)
+
+    spellings = {fold(label): label for label in card.reference.classes}
+    # A column that is neither a class of the reference nor a probability, such as an index, is no class at all.
+    in_range = np.array([row.min() >= 0 and row.max() <= 1 for row in scores.values])
+    kept = np.flatnonzero(in_range | [fold(label) in spellings for label in scores.classes])
+    classes = tuple(spellings.get(fold(scores.classes[index]), scores.classes[index]) for index in kept)
+    scores = replace(scores, classes=classes, values=scores.values[kept])
+    if lacking := [label for label in card.reference.classes if label not in scores.classes]:
+        raise UserError(f"the files in {folder} have no column for {some(lacking)}, which {reference_path} has")
+    if absent := [label for label in scores.classes if label not in card.reference.classes]:
+        log.warning("The scored clips have no %s, so the means over classes leave that out.", some(absent))
+    if in_range[kept].all():
+        card.add_thresholded(scores, threshold)
+        card.add_frame_counts(scores.detect(threshold))
+    else:
+        log.warning("Some scores lie outside [0, 1], where fixed thresholds mean nothing: giving the exact PSDS alone.")
+    card.add_exact_psds(scores)
+    return card
+
+
+def _scorecard(
+    listed: Mapping[str, tuple[Event, ...]], scored: Iterable[str], durations: Mapping[str, float]
+) -> Scorecard:
+    reference = Reference.of(listed, scored, durations)
+    if not reference.classes:
+        raise UserError("the reference has no events in the clips to be scored")
+    if reference.durations:
+        longest = max(reference.durations.values())
+        latest = max(event.offset for events in reference.events.values() for event in events)
+        if not longest / 100 < latest < 2 * longest:
+            raise UserError(
+                f"the longest clip lasts {longest:g} and the last event ends at {latest:g}; give both in seconds"
+            )
+    return Scorecard(reference)
+
+
+def _mention_late(
+    rows: Iterable[Row[Event | None]], durations: Mapping[str, float], name_of: Naming = clip_name
+) -> None:
+    """They stay as they are: published scores count the few that DESED has."""
+    if durations and (late := past_the_end(rows, lambda filename: durations.get(name_of(filename), math.inf))):
+        log.warning("Some events of the reference outlast their clip:\n  %s", late)
+
+
+@lru_cache
+def _with_folders(filename: str) -> str:
+    return (PureWindowsPath(filename).parent / clip_name(filename)).as_posix()
+
+
+def _by_clip(by_filename: Mapping[str, Value], path: Path, name_of: Naming = clip_name) -> dict[str, Value]:
+    by_clip = {}
+    for filename, value in by_filename.items():
+        if (name := name_of(filename)) in by_clip:
+            raise UserError(f"{path} has two file names for the clip {name}, one of them {filename}")
+        by_clip[name] = value
+    return by_clip
+
+
+def _require_listed(clips: Iterable[str], listed: Mapping[str, object], path: Path) -> None:
+    if unknown := [clip for clip in clips if clip not in listed]:
+        raise UserError(
+            f"{path} has clips that the reference lacks: {some(unknown)}. "
+            "In the reference, a clip with no events is a row with its filename alone"
+        )
+
+
+def _durations(
+    reference_path: Path, path: Path | None, clips: Iterable[str], name_of: Naming = clip_name
+) -> dict[str, float] | None:
+    """From the table given, or the one that DESED keeps beside the reference."""
+    if path is None:
+        beside = (reference_path.parent / name for name in (f"{reference_path.stem}_durations.tsv", "durations.tsv"))
+        if (path := next(filter(Path.is_file, beside), None)) is None:
+            return None
+        log.info("Durations: %s", path)
+    durations = _by_clip(read_durations(path), path, name_of)
+    if lacking := [clip for clip in clips if clip not in durations]:
+        raise UserError(f"{path} has no duration for {some(lacking)}")
+    return durations

@@ -1,0 +1,71 @@
+"""`mtl-sed train`: one run, or a job of a sweep with the summary at its end."""
+
+import logging
+import sys
+from pathlib import Path
+from typing import Any
+
+from mtl_sed.commands.sweep import Sweep
+from mtl_sed.core.errors import UserError
+from mtl_sed.distributed.children import Outcome
+from mtl_sed.distributed.places import leads
+from mtl_sed.io.files import read_json
+from mtl_sed.runs.job import Job
+from mtl_sed.runs.launch import launch
+
+log = logging.getLogger(__name__)
+
+SUMMARY_METRICS = ("psds1_exact", "psds2_exact", "frame_f1", "scene_f1", "tag_f1_macro")
+
+
+def launch_alone(job: Job) -> None:
+    outcome = launch(job)
+    if outcome.status == "failed":
+        sys.exit(outcome.traceback if outcome.is_bug else f"error: {outcome.error}")
+    if outcome.status == "skipped" and outcome.folder and leads():
+        from mtl_sed.reporting.console import format_table
+
+        print(format_table(["metric", "value"], list(read_json(outcome.folder / "metrics.json").items())))
+
+
+def launch_in_sweep(job: Job, sweep: Sweep, name: str) -> None:
+    """A failure is shown and saved, and not raised."""
+    assert job.number is not None
+    if leads():
+        log.info("\nJob %d: %s", job.number, name)
+        sweep.note(job.number, name, None)
+    try:
+        outcome = launch(job)
+    except Exception as error:
+        outcome = Outcome.of(error)
+    record(sweep, job.number, name, outcome)
+
+
+def record(sweep: Sweep, number: int, name: str, outcome: Outcome) -> None:
+    if outcome.status == "failed":
+        log.error("Job %d, %s, failed: %s", number, name, outcome.traceback if outcome.is_bug else outcome.error)
+    if leads():
+        sweep.note(number, name, outcome)
+
+
+def summarise(sweep: Sweep, notes: list[dict[str, Any]]) -> None:
+    """The table of jobs and the report. It is an error if any job has not finished."""
+    from mtl_sed.commands.report import report
+    from mtl_sed.reporting.console import format_records
+
+    scores: list[dict[str, float]] = [
+        read_json(Path(note["folder"], "metrics.json")) if note["folder"] else {} for note in notes
+    ]
+    shown = [metric for metric in SUMMARY_METRICS if any(metric in metrics for metrics in scores)]
+    rows = [
+        {"job": note["name"], "status": note["status"]} | {metric: metrics.get(metric) for metric in shown}
+        for note, metrics in zip(notes, scores, strict=True)
+    ]
+    print(f"\n{format_records(rows)}\n", flush=True)
+    if any(scores):
+        report([sweep.folder], None)
+    if failed := [note for note in notes if not note["folder"]]:
+        raise UserError(
+            f"{len(failed)} of {len(notes)} jobs did not finish; see {sweep.error_file('*')}. "
+            "The same command tries them again"
+        )

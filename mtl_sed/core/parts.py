@@ -1,0 +1,151 @@
+"""A user's own class in place of one of the package's, named by `_target_` as in Hydra."""
+
+import inspect
+import pkgutil
+import re
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, RootModel, model_validator
+
+from mtl_sed.core.errors import UserError, some
+
+TARGET = "_target_"
+
+
+@dataclass(frozen=True)
+class Role:
+    """What a part has to be. The `protocol` says so in a sentence, which ends each message about the part."""
+
+    protocol: str
+    base: type = object
+    methods: tuple[str, ...] = ()
+
+    def broken(self, target: str, problem: str) -> UserError:
+        return UserError(f"{target} {problem}. {self.protocol}")
+
+    def require_loss(self, target: str, loss: Any) -> Any:
+        if getattr(loss, "shape", None) != ():
+            raise self.broken(target, f"gave {described(loss)}")
+        if not getattr(loss, "requires_grad", False):
+            raise self.broken(target, "gave a loss without a gradient")
+        return loss
+
+
+def described(value: Any) -> str:
+    """For a message about what a part returned."""
+    kind = type(value).__name__
+    return f"a {kind} of shape {tuple(value.shape)}" if hasattr(value, "shape") else f"a value of type {kind}"
+
+
+class Part(RootModel[dict[str, Any]]):
+    """`_target_`, and the arguments for it. Nothing is imported until the part is built."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not re.fullmatch(r"\w+(\.\w+)+", str(self.root.get(TARGET))):
+            raise ValueError(f"give {TARGET}=MODULE.CLASS, such as {TARGET}=mine.Context for a class in mine.py")
+        return self
+
+    @property
+    def target(self) -> str:
+        return self.root[TARGET]
+
+    def build(self, role: Role, given: Mapping[str, Any] = {}, offered: Mapping[str, Any] = {}) -> Any:
+        """The class always gets the `given` arguments, and those `offered` ones that its signature names."""
+        make = imported(self.target)
+        signature = inspect.signature(make)
+        own = {key: instantiated(value) for key, value in self.root.items() if key != TARGET}
+        arguments = {key: value for key, value in offered.items() if key in signature.parameters} | {**given, **own}
+        try:
+            signature.bind(**arguments)
+        except TypeError as error:
+            raise role.broken(self.target, f"cannot be made from {some(arguments, 9) or 'nothing'}: {error}") from None
+        part = make(**arguments)
+        if not isinstance(part, role.base):
+            raise role.broken(self.target, f"is not a subclass of {role.base.__name__}")
+        if lacking := [name for name in role.methods if not callable(getattr(part, name, None))]:
+            raise role.broken(self.target, f"has no method {some(lacking)}")
+        return part
+
+
+def _turned_on(parts: Any) -> Any:
+    """A part is turned off by setting it to null."""
+    return {name: part for name, part in parts.items() if part is not None} if isinstance(parts, dict) else parts
+
+
+def unless_empty(default: Callable[[], Any]) -> Any:
+    """For a setting that is stored only when it is in use, so that runs from before it existed stay the same."""
+    return Field(default_factory=default, exclude_if=lambda value: not value)
+
+
+OptionalPart = Annotated[Part | None, unless_empty(lambda: None)]
+Parts = Annotated[dict[str, Part], BeforeValidator(_turned_on), unless_empty(dict)]
+
+
+def instantiated(value: Any) -> Any:
+    """With each `_target_` in it built. Hydra's `instantiate` would also resolve a stored model's interpolations."""
+    if isinstance(value, list):
+        return [*map(instantiated, value)]
+    if not isinstance(value, dict):
+        return value
+    if TARGET in value:
+        return Part.model_construct(value).build(Role("Its other keys are its arguments"))
+    return {key: instantiated(item) for key, item in value.items()}
+
+
+def imported(target: str) -> Callable[..., Any]:
+    """Its module is installed, or in the working folder."""
+    sys.path.append(folder := str(Path.cwd()))
+    try:
+        found = pkgutil.resolve_name(target)
+    except (ImportError, AttributeError, ValueError) as error:
+        where = "A module has to be in the working folder, on PYTHONPATH, or installed"
+        raise UserError(f"{target} cannot be imported: {error}. {where}") from None
+    finally:
+        del sys.path[len(sys.path) - 1 - sys.path[::-1].index(folder)]
+    if not callable(found):
+        raise UserError(f"{target} is not a class; write {TARGET}=MODULE.CLASS")
+    return found
+
+
+def targets_in(settings: Any) -> Iterator[str]:
+    """At any depth of plain settings."""
+    if isinstance(settings, Mapping):
+        yield from [str(settings[TARGET])] if TARGET in settings else []
+        settings = list(settings.values())
+    for item in settings if isinstance(settings, list | tuple) else ():
+        yield from targets_in(item)
+
+
+def modules_of(settings: Any) -> set[str]:
+    """To trust for a stored model, where the user has named the same classes in these settings."""
+    targets = set(targets_in(settings))
+    return {target.rpartition(".")[0] for target in targets} | {imported(target).__module__ for target in targets}
+
+
+def require_trusted(settings: Any, trust: Collection[str] | str, source: object) -> None:
+    """For stored settings, which anyone may have written. Only trusted modules are imported.
+
+    The class must also be defined in one, or `mine.os.system` would pass wherever `mine` imports `os`.
+    """
+    modules = [trust] if isinstance(trust, str) else trust
+
+    def require(names: Mapping[str, str]) -> None:
+        strange = {name: target for name, target in names.items() if not any(_is_in(name, m) for m in modules)}
+        if needed := sorted({name.partition(".")[0] for name in strange}):
+            raise UserError(
+                f"{source} uses {some(strange.values())}, and loading it runs that code. If you trust it, add "
+                f"{' '.join(f'--trust {name}' for name in needed)}, or trust={[*modules, *needed]} in Python"
+            )
+
+    targets = dict.fromkeys(targets_in(settings))
+    require({target: target for target in targets})
+    require({f"{getattr(imported(target), '__module__', None)}.{target}": target for target in targets})
+
+
+def _is_in(name: str, module: str) -> bool:
+    return name.startswith(f"{module}.")

@@ -1,0 +1,1 @@
+"""Augmentations, which run on the batch's device."""

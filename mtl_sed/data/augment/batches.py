@@ -1,0 +1,152 @@
+"""Augmentations that change a batch's labels with its mels, which are linear magnitudes."""
+
+from typing import Annotated, Self
+
+import torch
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+from torch import Tensor
+
+from mtl_sed.core.batch import Batch, Targets
+from mtl_sed.core.labels import LABEL_KINDS
+from mtl_sed.core.settings import Probability, Settings
+
+
+class Shift(Settings):
+    """Rotate each clip in time by a whole number of output frames, so that its labels stay exact."""
+
+    deviation: NonNegativeFloat  # input frames
+
+    def __call__(self, batch: Batch) -> Batch:
+        (clips, frames), stride, device = batch.audible.shape, batch.stride, batch.mels.device
+        shifts = (torch.randn(clips, 1, device=device) * self.deviation / stride).round().long()
+        origins = (torch.arange(frames, device=device) - shifts) % frames
+        input_origins = (origins[..., None] * stride + torch.arange(stride, device=device)).flatten(1)
+        discarded = torch.arange(frames * stride, batch.mels.shape[-1], device=device)  # by pooling; they stay put
+        return _rearranged(batch, torch.cat([input_origins, discarded.expand(clips, -1)], 1), origins)
+
+
+class Stretch(Settings):
+    """Play each clip as a loop, from a random place and at a random speed, with its labels."""
+
+    factor: Annotated[float, Field(ge=1, lt=2)]  # the most, either way
+
+    def __call__(self, batch: Batch) -> Batch:
+        (clips, frames), stride, device = batch.audible.shape, batch.stride, batch.mels.device
+        exponents = 2 * torch.rand(clips, 1, device=device) - 1
+        # A slower clip loses a part, which may be the one that its tags are about.
+        for labels in batch.targets.values():
+            if not labels.is_exclusive:
+                exponents = exponents.abs().where(labels.clip_known.any(1, keepdim=True), exponents)
+        speeds = self.factor**exponents
+        starts = torch.randint(frames, (clips, 1), device=device)  # where the first frame lands, so some audio is kept
+
+        def origins(count: int, each: int) -> Tensor:
+            places = (torch.arange(count, device=device) + 0.5 - starts * each) * speeds
+            return places.floor().long() % (frames * each)
+
+        return _rearranged(batch, origins(batch.mels.shape[-1], stride), origins(frames, 1))
+
+
+def _rearranged(batch: Batch, inputs: Tensor, outputs: Tensor) -> Batch:
+    """From where each clip takes its input frames and its output frames."""
+
+    def moved(values: Tensor) -> Tensor:
+        return values.gather(1, outputs[..., None].expand_as(values))
+
+    targets = {
+        task: labels._replace(frames=moved(labels.frames), frames_known=moved(labels.frames_known))
+        for task, labels in batch.targets.items()
+    }
+    mels = batch.mels.gather(2, inputs[:, None].expand_as(batch.mels))
+    return batch._replace(mels=mels, audible=batch.audible.gather(1, outputs), targets=targets)
+
+
+class Mixup(Settings):
+    """Blend each labelled clip with one of its own kind, by a weight drawn once for the kind."""
+
+    probability: Probability
+    beta: PositiveFloat
+
+    def __call__(self, batch: Batch) -> Batch:
+        kinds, device = batch.kinds, batch.kinds.device
+        beta = torch.full([len(LABEL_KINDS)], self.beta, device=device)
+        labelled = torch.stack([t.frames_known.any((1, 2)) | t.clip_known.any(1) for t in batch.targets.values()]).any(
+            0
+        )
+        mixed = (torch.rand((), device=device) < self.probability) & labelled
+        weights = torch.distributions.Beta(beta, beta, validate_args=False).sample()[kinds]
+        partners = _partners(kinds, mixed)
+
+        def blend(values: Tensor) -> Tensor:
+            return values[partners].lerp_(values, weights.view(-1, *[1] * (values.ndim - 1)))
+
+        def blended(labels: Targets) -> Targets:
+            return _known_for_both(labels, partners)._replace(frames=blend(labels.frames), clip=blend(labels.clip))
+
+        targets = {task: blended(labels) for task, labels in batch.targets.items()}
+        return batch._replace(mels=blend(batch.mels), audible=batch.audible | batch.audible[partners], targets=targets)
+
+
+class Remix(Settings):
+    """Play another clip of the same kind over a clip. Powers add up, and the mixture has the events of both."""
+
+    probability: Probability  # for each clip
+
+    def __call__(self, batch: Batch) -> Batch:
+        kinds = batch.kinds
+        partners = _partners(kinds, torch.rand(len(kinds), device=kinds.device) < self.probability)
+        is_mixed = (partners != torch.arange(len(kinds), device=kinds.device))[:, None, None]
+
+        def joined(labels: Targets) -> Targets:
+            both, frames, clip = _known_for_both(labels, partners), labels.frames, labels.clip
+            if not labels.is_exclusive:
+                return both._replace(frames=frames.maximum(frames[partners]), clip=clip.maximum(clip[partners]))
+            # Two scenes share a mixture. Which one class holds in its frames, such as a count of events, is not known.
+            return both._replace(frames_known=both.frames_known & ~is_mixed, clip=(clip + clip[partners]) / 2)
+
+        mels = batch.mels.hypot(batch.mels[partners] * is_mixed)
+        targets = {task: joined(labels) for task, labels in batch.targets.items()}
+        return batch._replace(mels=mels, audible=batch.audible | batch.audible[partners], targets=targets)
+
+
+def _known_for_both(labels: Targets, partners: Tensor) -> Targets:
+    frames, clip = labels.frames_known, labels.clip_known
+    return labels._replace(frames_known=frames & frames[partners], clip_known=clip & clip[partners])
+
+
+def _partners(kinds: Tensor, mixed: Tensor) -> Tensor:
+    """For each clip that is `mixed`, a random one of its kind, which may be itself. For the others, themselves."""
+    own, lots = torch.arange(len(kinds), device=kinds.device), torch.rand(len(kinds), device=kinds.device)
+    return own.scatter(0, kinds.argsort(stable=True), (kinds + lots / 2).argsort()).where(mixed, own)
+
+
+class TimeMask(Settings):
+    """Silence one stretch of each strongly labelled clip, and clear its labels there."""
+
+    frames: tuple[NonNegativeInt, NonNegativeInt]  # the fewest and the most output frames
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.frames[0] > self.frames[1]:
+            raise ValueError("frames must be [fewest, most]")
+        return self
+
+    def __call__(self, batch: Batch) -> Batch:
+        (clips, frames), stride, device = batch.audible.shape, batch.stride, batch.mels.device
+        widths = torch.randint(self.frames[0], self.frames[1] + 1, (clips, 1), device=device).clamp(max=frames)
+        firsts = (torch.rand(clips, 1, device=device) * (frames - widths + 1)).long()
+        is_strong = batch.kinds[:, None] == LABEL_KINDS.index("strong")
+
+        def masked(frame: Tensor) -> Tensor:
+            return is_strong & (frame >= firsts) & (frame < firsts + widths)
+
+        inputs = masked(torch.arange(batch.mels.shape[-1], device=device) // stride)
+        outputs = masked(torch.arange(frames, device=device))[..., None]
+
+        def cleared(labels: Targets) -> Targets:
+            """Silence holds no event, but which of some exclusive classes it has is not known."""
+            known = labels.frames_known & ~outputs if labels.is_exclusive else labels.frames_known
+            return labels._replace(frames=labels.frames.masked_fill(outputs, 0), frames_known=known)
+
+        targets = {task: cleared(labels) for task, labels in batch.targets.items()}
+        return batch._replace(mels=batch.mels.masked_fill(inputs[:, None], 0), targets=targets)

@@ -1,0 +1,62 @@
+"""What the data module hands to a Trainer.
+
+These are not DataLoaders, in which Lightning would put a DistributedSampler: ranks share the work in their own way.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from torch.utils.data import DataLoader
+
+from mtl_sed.core.batch import Batch
+from mtl_sed.data.clip_set import ClipSet
+from mtl_sed.data.sampler import QuotaSampler
+from mtl_sed.distributed import ranks
+
+
+class TrainingLoader:
+    """Every rank gets the whole batch. Lightning sets the sampler's epoch, and resumes within one by `state_dict`."""
+
+    def __init__(self, clips: ClipSet, sampler: QuotaSampler, pin_memory: bool) -> None:
+        self.clips = clips
+        self.sampler = sampler
+        self.pin_memory = pin_memory
+        self._dealt = self._to_skip = 0
+
+    def __len__(self) -> int:
+        return len(self.sampler)
+
+    def __iter__(self) -> Iterator[Batch]:
+        self._dealt, self._to_skip = self._to_skip, 0
+        batches = self.sampler.batches(self._dealt)
+        for batch in DataLoader(self.clips, batch_size=None, sampler=batches, pin_memory=self.pin_memory):
+            self._dealt += 1
+            yield batch
+        self.sampler.set_epoch(self.sampler.epoch + 1)  # for a loop of the user's own
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"dealt": self._dealt}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._to_skip = state_dict["dealt"]
+
+
+class ScoringLoader:
+    """Ranks take whole batches in turn, so that a clip is scored beside the same clips on any number of them.
+
+    Lightning needs as many batches on each rank, so a rank that is one short repeats the first.
+    """
+
+    def __init__(self, clips: ClipSet) -> None:
+        self.clips = clips
+
+    def __len__(self) -> int:
+        return len(self._share())
+
+    def __iter__(self) -> Iterator[Batch]:
+        return map(self.clips.__getitem__, self._share())
+
+    def _share(self) -> list[range]:
+        batches = self.clips.in_order()
+        return (batches[ranks.own()] + batches[:1])[: math.ceil(len(batches) / ranks.count())]

@@ -1,0 +1,1 @@
+"""Readers that list a corpus's clips with their labels."""

@@ -1,0 +1,1 @@
+"""Recognising a recording by its sound, whatever its file is called."""

@@ -1,0 +1,173 @@
+"""A corpus as every reader yields it, and the rules that keep its splits apart."""
+
+import hashlib
+import math
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from mtl_sed.core.labels import Clip, Event, LabelKind, clip_name
+from mtl_sed.core.settings import Settings
+from mtl_sed.datasets.copies.exposure import Exposure
+from mtl_sed.datasets.copies.own_files import OwnFiles
+from mtl_sed.io.audio import audio_seconds
+
+SHORTEST_CLIP = 0.02  # seconds: a remainder of less than one frame stays with the clip before it
+
+
+@dataclass(frozen=True)
+class Source:
+    """Clips that come from one place and have one kind of label."""
+
+    name: str
+    kind: LabelKind
+    listed: tuple[Clip, ...]  # all that its table names
+    clips: tuple[Clip, ...]  # those in use
+    missing: int  # clips with no audio
+    withheld: int = 0  # clips left out because their recording is validated or tested on
+    files: tuple[Clip, ...] = ()  # what the clips were cut from, where a model is scored on whole files
+
+    @classmethod
+    def of(cls, name: str, kind: LabelKind, listed: Sequence[Clip]) -> "Source":
+        present = tuple(clip for clip in listed if clip.audio.is_file())
+        return cls(name, kind, tuple(listed), present, len(listed) - len(present))
+
+    def without(self, recordings: set[str]) -> "Source":
+        kept = tuple(clip for clip in self.clips if clip.recording not in recordings)
+        files = tuple(file for file in self.files if file.recording not in recordings)
+        return replace(self, clips=kept, files=files, withheld=self.withheld + len(self.clips) - len(kept))
+
+    def held_out(self, share: float) -> "Source":
+        """A share of each scene's recordings, chosen by their names alone: not by the seed, row order or lost audio."""
+        by_scene = defaultdict(set)
+        for clip in self.listed:
+            by_scene[clip.scene].add(clip.recording)
+        chosen: set[str] = set()
+        for recordings in by_scene.values():
+            count = min(max(1, round(share * len(recordings))), len(recordings) - 1)
+            chosen.update(sorted(recordings, key=lot)[:count])
+        return Source.of(f"{self.name}, held out", self.kind, [c for c in self.listed if c.recording in chosen])
+
+    def cut(self, clip_seconds: float) -> "Source":
+        """Each file as consecutive clips. One with no audio is taken to end with its last event."""
+        pieces = []
+        for file in self.listed:
+            seconds = audio_seconds(file.audio) if file.audio.is_file() else file.labelled_seconds
+            pieces += cut_file(file, seconds, clip_seconds)
+        return replace(Source.of(self.name, self.kind, pieces), files=self.files)
+
+    def why_unusable(self) -> str:
+        if not self.listed:
+            return f"{self.name} has no table, or an empty one"
+        counts = [f"{self.name} lists {len(self.listed)} clips"]
+        if absent := next((clip.audio for clip in self.listed if not clip.audio.is_file()), None):
+            counts.append(f"{self.missing} have no audio, such as {absent}")
+        if self.withheld:
+            counts.append(f"{self.withheld} are withheld, since another split has their recording")
+        if self.clips and not any(clip.present for clip in self.clips):
+            counts.append(f"the {len(self.clips)} in use have no events or tags")
+        return "; ".join(counts)
+
+
+def lot(recording: str) -> bytes:
+    """A place in an order that looks random, and is the same everywhere."""
+    return hashlib.sha256(recording.encode()).digest()
+
+
+def cut_file(file: Clip, seconds: float, clip_seconds: float) -> list[Clip]:
+    """No audio is dropped, and an event that crosses a cut is split there. `file` may be a section of one."""
+    count = max(1, math.ceil((seconds - SHORTEST_CLIP) / clip_seconds))
+    nearby = defaultdict(list)
+    for event in file.events or ():
+        first, last = (min(int(time // clip_seconds), count - 1) for time in (event.onset, event.offset))
+        for index in range(first, last + 1):
+            nearby[index].append(event)
+    pieces = []
+    for index in range(count):
+        start, end = index * clip_seconds, seconds if index == count - 1 else (index + 1) * clip_seconds
+        spans = (
+            (e.label, round(max(e.onset, start) - start, 6), round(min(e.offset, end) - start, 6))
+            for e in nearby[index]
+        )
+        events = tuple(Event(*span) for span in spans if span[2] > span[1])
+        name = f"{clip_name(file.name)}-{index:03}"
+        piece = replace(file, name=name, start=file.start + start, end=file.start + end)
+        pieces.append(piece if file.events is None else replace(piece, events=events))
+    return pieces
+
+
+def recordings_of(clips: Iterable[Clip]) -> set[str]:
+    return {clip.recording for clip in clips}
+
+
+def labels_digest(clips: Iterable[Clip]) -> str:
+    """The same for the same clips and labels, wherever they are stored and in whatever order."""
+    rows = sorted(ascii((c.name, [*map(tuple, c.events or ())], sorted(c.tags or ()), c.scene)) for c in clips)
+    return hashlib.sha256("\n".join(rows).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Corpus:
+    event_classes: tuple[str, ...]
+    training: tuple[Source, ...]
+    validation: Source
+    test: Source
+    tag_validation: Source | None = None
+    scene_classes: tuple[str, ...] = ()
+    reserved: frozenset[str] = frozenset()  # recordings of test sets that this run does not score
+    long_files: bool = False  # whether the files are yet to be cut into clips
+    own_files: OwnFiles | None = None  # of a user's dataset, whose names say nothing about its audio
+
+    def in_clips(self, clip_seconds: float) -> "Corpus":
+        if not self.long_files:
+            return self
+        return replace(
+            self,
+            training=tuple(source.cut(clip_seconds) for source in self.training),
+            validation=self.validation.cut(clip_seconds),
+            test=self.test.cut(clip_seconds),
+            long_files=False,
+        )
+
+    def without_leaks(self) -> "Corpus":
+        """No training on a validation or test recording, and no validation on a test recording."""
+        tested = recordings_of(self.test.listed) | self.reserved
+        unseen = tested | recordings_of(self.validation.listed)
+        if self.tag_validation:
+            unseen |= recordings_of(self.tag_validation.listed)
+        return replace(
+            self,
+            training=tuple(source.without(unseen) for source in self.training),
+            validation=self.validation.without(tested),
+            tag_validation=self.tag_validation and self.tag_validation.without(tested),
+        )
+
+    @property
+    def validated_clips(self) -> list[Clip]:
+        return [clip for side, source in self.sources() if side == "validation" for clip in source.clips]
+
+    def sources(self) -> list[tuple[str, Source]]:
+        """Every source with its split."""
+        validation = [source for source in (self.validation, self.tag_validation) if source]
+        splits: dict[str, Sequence[Source]] = {"training": self.training, "validation": validation, "test": [self.test]}
+        return [(split, source) for split, sources in splits.items() for source in sources]
+
+
+class CorpusReader(Settings):
+    @abstractmethod
+    def read(self, cache_dir: Path) -> Corpus:
+        """List the files with their labels. A published corpus opens no audio, and none need be there."""
+
+    def read_for_scoring(self, main_task: str, met: Exposure, cache_dir: Path) -> Corpus:
+        """For a model that has `met` some recordings. Only a dataset without a test set of its own needs to know."""
+        return self.read(cache_dir)
+
+    def resuming(self, stored: Mapping[str, Any]) -> Self:
+        """The reader that gives a run with these `stored` dataset settings the split that it had."""
+        return self
+
+    def write_split(self, corpus: Corpus, path: Path) -> None:
+        """For a dataset whose split is made, and can be given back to it."""

@@ -1,0 +1,79 @@
+"""A user's folder of audio, and which of its files a table means."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from tqdm import tqdm
+
+from mtl_sed.core.errors import UserError, some
+from mtl_sed.core.labels import AUDIO_SUFFIXES, clip_name
+from mtl_sed.io.annotations import Row
+from mtl_sed.io.audio import audio_seconds, measure_all
+from mtl_sed.io.search import files_under
+
+ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:")
+
+
+def _parts(filename: str) -> list[str]:
+    """macOS and Windows spell accents and separators their own way."""
+    return [part for part in re.split(r"[/\\]", unicodedata.normalize("NFC", filename)) if part.strip(".")]
+
+
+def _key(filename: str) -> tuple[str, ...]:
+    *folders, name = _parts(filename.casefold()) or [""]
+    return *folders, clip_name(name)
+
+
+class AudioFolder:
+    def __init__(self, folder: Path, setting: str) -> None:
+        if not folder.is_dir():
+            raise UserError(f"{setting}={folder} is not a folder")
+        self.folder = folder = folder.resolve()
+        self.names = {path: str(path.relative_to(folder)) for path in files_under(folder, AUDIO_SUFFIXES)}
+        if not self.names:
+            raise UserError(f"{setting}={folder} holds no audio ({', '.join(sorted(AUDIO_SUFFIXES))})")
+        self._whole: dict[tuple[str, ...], list[Path]] = defaultdict(list)
+        self._ending: dict[tuple[str, ...], list[Path]] = defaultdict(list)
+        for path, name in self.names.items():
+            self._whole[key := _key(name)].append(path)
+            for start in range(len(key)):
+                self._ending[key[start:]].append(path)
+
+    def recording(self, path: Path) -> str:
+        """The same wherever the folder is, and in whatever format the audio is."""
+        return "/".join(_parts(self.names[path])).rpartition(".")[0]
+
+    def locate(self, rows: Iterable[Row]) -> dict[str, Path]:
+        """The file that each of the rows' filenames means."""
+        first_rows: dict[str, Row] = {}
+        for row in rows:
+            first_rows.setdefault(row.filename, row)
+        naming: dict[Path, Row] = {}
+        problems = []
+        for filename, row in first_rows.items():
+            if not (paths := self._matches(filename)):
+                problems.append(f"{row.place}: there is no audio for {filename}")
+            elif len(paths) > 1:
+                problems.append(f"{row.place}: {filename} could be {some(map(self.names.get, paths), 3, ' or ')}")
+            elif (other := naming.setdefault(paths[0], row)) is not row:
+                problems.append(f"{row.place}: {filename} is called {other.filename} in {other.place}; use one name")
+        if problems:
+            raise UserError(f"these rows do not match the audio in {self.folder}:\n  " + some(problems, 10, "\n  "))
+        return {row.filename: path for path, row in naming.items()}
+
+    def _matches(self, filename: str) -> list[Path]:
+        """A table may give more of a path than lies under the folder, or less. Case and suffix only break ties."""
+        key = _key(filename)
+        indices = [self._whole, self._ending] if ABSOLUTE.match(filename) else [self._whole]
+        longer = (index.get(key[start:]) for start in range(1, len(key)) for index in indices)
+        paths = self._whole.get(key) or self._ending.get(key) or next(filter(None, longer), [])
+        return [path for path in paths if _parts(path.name) == _parts(filename)[-1:]] or paths
+
+
+def measure(paths: Sequence[Path]) -> dict[Path, float]:
+    """Each file's seconds."""
+    shown = tqdm(paths, "Opening audio", unit="file", leave=False, delay=1)
+    return dict(zip(paths, measure_all(audio_seconds, shown), strict=True))

@@ -1,0 +1,44 @@
+"""Finding the audio in the files and folders that a user names."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from mtl_sed.core.errors import UserError
+from mtl_sed.core.labels import AUDIO_SUFFIXES
+from mtl_sed.io.search import search
+
+# libsndfile cannot read the last three. They are listed so that such a recording is reported, and not passed over.
+SEARCHED_SUFFIXES = AUDIO_SUFFIXES | {"oga", "caf", "rf64", "w64", "m4a", "aac", "wma"}
+
+
+def is_audio(path: Path) -> bool:
+    return path.suffix[1:].lower() in SEARCHED_SUFFIXES
+
+
+def find_audio(paths: Iterable[str | Path]) -> dict[Path, str]:
+    """Each file once, with its name in the output: its path from the folder that holds everything named.
+
+    A folder that cannot be listed counts as a file, so that it is reported as a broken file is.
+    """
+    files: dict[Path, Path] = {}
+    folders = set()
+    for path in map(Path, paths):
+        is_folder = os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises for a path that cannot be reached)
+        audio, unreadable = search(path, SEARCHED_SUFFIXES) if is_folder else ([path], [])
+        if not (found := sorted([*audio, *(Path(error.filename) for error in unreadable)])):
+            raise UserError(f"there are no audio files in {path}")
+        files |= {_absolute(file): file for file in found}
+        folders.add(_absolute(path if is_folder else path.parent))
+    root = os.path.commonpath(folders) if folders else ""
+    return {file: printable(absolute.relative_to(root).as_posix()) for absolute, file in files.items()}
+
+
+def _absolute(path: Path) -> Path:
+    """Without `..`, and with links under their own names."""
+    return Path(os.path.normpath(path.absolute()))
+
+
+def printable(text: str) -> str:
+    """With the bytes of a name that is not UTF-8 as escapes."""
+    return os.fsencode(text).decode(errors="backslashreplace")

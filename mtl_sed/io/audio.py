@@ -1,0 +1,82 @@
+"""Decoding audio files to mono waveforms."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import soundfile
+import soxr
+
+from mtl_sed.core.errors import UserError, some
+from mtl_sed.core.labels import Clip
+from mtl_sed.io.containers import opened
+from mtl_sed.io.polarity import inverted_channels
+
+Item = TypeVar("Item")
+
+LONGEST_CLIP = 1.5  # times clip_seconds: a little excess is cut off, and more is refused
+
+
+def audio_seconds(path: Path) -> float:
+    with opened(path) as file:
+        return file.frames / file.samplerate
+
+
+def usable_seconds(clip: Clip, file_seconds: float, clip_seconds: float) -> float:
+    seconds = min(file_seconds, clip.end or math.inf) - clip.start
+    if seconds > (limit := LONGEST_CLIP * clip_seconds):
+        raise UserError(f"{clip.audio} lasts {seconds:.1f} s, and a clip may last {limit:g} s at most")
+    return seconds
+
+
+def measure_all(seconds_of: Callable[[Item], float], items: Iterable[Item]) -> list[float]:
+    """Goes on past a broken file, so that all of them are named at once."""
+    seconds, problems = [], []
+    for item in items:
+        try:
+            seconds.append(seconds_of(item))
+        except UserError as error:
+            problems.append(str(error))
+    if problems:
+        raise UserError("mend or remove these audio files:\n  " + some(problems, 20, "\n  "))
+    return seconds
+
+
+def read_mono(path: Path, sample_rate: int, start: float = 0.0, seconds: float | None = None) -> np.ndarray:
+    """The mean of the channels from `start` on, resampled, in float32."""
+    (mono,) = read_spans(path, sample_rate, [(start, seconds)])
+    return mono
+
+
+def read_spans(path: Path, sample_rate: int, spans: Iterable[tuple[float, float | None]]) -> Iterator[np.ndarray]:
+    """Each start and length as `read_mono` gives it. Spans in a row need no seek, which in an MP3 is a scan."""
+    with opened(path) as file:
+        rate, length, position = file.samplerate, file.frames, 0
+        for start, seconds in spans:
+            if (first := round(start * rate)) != position:
+                file.seek(first)
+            wanted = length - first if seconds is None else min(length - first, round(seconds * rate))
+            if len(channels := read_frames(file, wanted)) < wanted:
+                raise UserError(f"{path} is cut short or damaged: it holds less than its {length / rate:.2f} s")
+            position, mono = first + len(channels), mix_down(channels, path)
+            yield mono if rate == sample_rate else soxr.resample(mono, rate, sample_rate)
+
+
+def read_frames(file: soundfile.SoundFile, frames: int) -> np.ndarray:
+    """(frames, channels). 16-bit samples stay so: libsndfile converts them ten times as slowly as it reads them."""
+    return file.read(frames, "int16" if file.subtype == "PCM_16" else "float32", always_2d=True)
+
+
+def mix_down(channels: np.ndarray, source: object) -> np.ndarray:
+    """(samples, channels) in int16 or float32 -> their mean in float32, with any inverted channel put right."""
+    is_whole = channels.dtype == np.int16
+    if not (is_whole or np.isfinite(channels).all()):
+        raise UserError(f"{source} holds samples that are NaN or infinite")
+    mono = channels[:, 0].astype(np.float32)
+    inverted = inverted_channels(channels)
+    for index in range(1, channels.shape[1]):  # NumPy's mean over a short last axis is several times slower than this
+        (np.subtract if index in inverted else np.add)(mono, channels[:, index], out=mono)
+    mono /= channels.shape[1] * (2**15 if is_whole else 1)
+    return mono

@@ -1,0 +1,74 @@
+"""Audio files as mono blocks of bounded size."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import soxr
+
+from mtl_sed.core.errors import UserError
+from mtl_sed.io.audio import mix_down, read_frames
+from mtl_sed.io.containers import opened, require_bearable_length, stated_frames
+
+BLOCK_SECONDS = 20
+BLOCK_SAMPLES = 2**21  # over all channels
+
+
+@dataclass
+class Stream:
+    name: str
+    rate: float
+    expected_frames: int  # 0 if the header does not say
+    blocks: Iterator[np.ndarray]  # (frames, channels) in float32
+    frames_read: int = 0
+
+    @property
+    def seconds(self) -> float:
+        """What has been read, or what is expected if that is more."""
+        return max(self.frames_read, self.expected_frames) / self.rate
+
+    def mono(self, sample_rate: int) -> Iterator[np.ndarray]:
+        """The samples that `read_mono` gives, a block at a time."""
+        resampler = None if self.rate == sample_rate else soxr.ResampleStream(self.rate, sample_rate, 1)
+        require_bearable_length(self.name, self.seconds)
+        for block in self.blocks:
+            self.frames_read += len(block)
+            require_bearable_length(self.name, self.seconds)
+            mono = mix_down(block, self.name)
+            yield resampler.resample_chunk(mono) if resampler else mono
+        if self.frames_read == 0:
+            raise UserError(f"{self.name} holds no audio")
+        if self.frames_read < self.expected_frames:
+            found = self.frames_read / self.rate
+            raise UserError(f"{self.name} is cut short or damaged: it holds {found:.2f} of its {self.seconds:.2f} s")
+        if resampler:
+            yield resampler.resample_chunk(np.empty(0, np.float32), last=True)
+
+
+@contextmanager
+def file_stream(path: Path) -> Iterator[Stream]:
+    # A thread decodes the next block meanwhile. It also keeps Ctrl-C out of the MP3 callbacks, which would swallow it.
+    with opened(path, to_its_end=True) as file, ThreadPoolExecutor(1) as reader:
+        size = block_frames(file.samplerate, file.channels)
+
+        def read() -> np.ndarray:
+            try:
+                return read_frames(file, size)
+            except soundfile.LibsndfileError:
+                raise UserError(f"{path} is cut short or damaged: it cannot be decoded to its end") from None
+
+        def blocks() -> Iterator[np.ndarray]:
+            ahead = reader.submit(read)
+            while len(block := ahead.result()):
+                ahead = reader.submit(read)
+                yield block
+
+        yield Stream(str(path), file.samplerate, stated_frames(file), blocks())
+
+
+def block_frames(rate: float, channels: int) -> int:
+    return max(1, min(round(BLOCK_SECONDS * rate), BLOCK_SAMPLES // channels))

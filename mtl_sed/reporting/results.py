@@ -1,0 +1,123 @@
+"""From a detector's predictions to the figures and files that a run reports."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+from mtl_sed.core.errors import some
+from mtl_sed.core.features import MelMagnitudes, decibels, frames_covering
+from mtl_sed.core.labels import Clip, Event
+from mtl_sed.data.clip_set import ClipSet, FrameGrid
+from mtl_sed.datasets.corpus import Source
+from mtl_sed.detection.detector import Detector
+from mtl_sed.io.audio import read_mono
+from mtl_sed.io.files import write_json
+from mtl_sed.reporting import plots
+from mtl_sed.scoring.frame_scores import Detections
+from mtl_sed.scoring.predictions import Predictions
+from mtl_sed.scoring.reference import Evaluation, Reference
+from mtl_sed.scoring.scorecard import Scorecard
+
+log = logging.getLogger(__name__)
+
+EXAMPLE_CLIPS = 3
+
+
+def reference_of(clips: ClipSet) -> Reference:
+    return Reference.of_clips(clips.listed, clips.durations())
+
+
+def predict(detector: Detector, clips: ClipSet) -> Predictions:
+    batches = tqdm(clips.batches(), "Detecting", len(clips.in_order()), leave=False, delay=1)
+    return detector.predict(batches, clips.durations())
+
+
+def predict_files(detector: Detector, files: Sequence[Clip]) -> tuple[Predictions, Reference]:
+    predictions, durations = detector.predict_files(files)
+    return predictions, replace(Reference.of_clips(files, durations), whole_files=True)
+
+
+def clips_for(detector: Detector, sources: Sequence[Source], cache_dir: Path) -> ClipSet:
+    """Without targets."""
+    model = detector.network.settings
+    return ClipSet(sources, {}, model.features, FrameGrid.of(model), cache_dir)
+
+
+@dataclass(frozen=True)
+class Results:
+    detector: Detector
+    card: Scorecard
+    detections: Detections
+    examples: list[Clip] = field(default_factory=list)  # those whose spectrograms have been saved
+
+    @classmethod
+    def of(cls, detector: Detector, evaluation: Evaluation, official: bool = True) -> "Results":
+        """The scores of each task. `official` adds PSDS at 50 thresholds and the published F1 scores."""
+        predictions, reference, task_scores = evaluation
+        card, threshold = Scorecard(reference), detector.post_processing.threshold
+        detections: Detections = {}
+        if "events" in predictions.classes:
+            scores = detector.post_processing(predictions)
+            thresholds = detector.post_processing.scoring_thresholds(scores.classes, reference)
+            detections = scores.detect(thresholds)
+            if official and (absent := [label for label in scores.classes if label not in reference.classes]):
+                log.warning("The scored clips have no %s, so the means over classes leave that out.", some(absent))
+            if official:
+                card.add_thresholded(scores, thresholds)
+            card.add_exact_psds(scores)
+            card.add_frame_counts(detections)
+            if detector.post_processing.tuned_thresholds:
+                card.add_tuned_f1(scores.detect(detector.post_processing.event_thresholds(scores.classes)))
+        if "tags" in predictions.classes:
+            card.add_tags(predictions, "tags", threshold)
+        if "scene" in predictions.classes:
+            card.add_scenes(predictions)
+        card.overall |= task_scores
+        return cls(detector, card, detections)
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return self.card.metrics | {"parameters": self.detector.parameter_count}
+
+    def save(self, folder: Path, source: Source | None) -> None:
+        """`metrics.json` comes last, and marks the folder as finished. Spectrograms need the `source`'s audio."""
+        card = self.card
+        if card.curves:
+            plots.save(plots.psd_roc(card.curves), folder / "plots" / "psd_roc.png")
+        if card.confusion:
+            plots.save(plots.confusion_matrix(card.confusion), folder / "plots" / "scene_confusion.png")
+        if source is not None and self.detections:
+            self._save_examples(folder / "plots", source)
+        counts = {unit: vars(counted) for unit, counted in card.counts.items()}
+        write_json(
+            folder / "details.json", {"per_class": card.per_class, "counts": counts, "confusion": card.confusion}
+        )
+        write_json(folder / "metrics.json", self.metrics)
+
+    def _save_examples(self, folder: Path, source: Source) -> None:
+        """The first clips that have events, however well they were detected."""
+        features = self.detector.network.settings.features
+        for number, clip in enumerate(islice((clip for clip in source.clips if clip.events), EXAMPLE_CLIPS), 1):
+            samples = read_mono(clip.audio, features.sample_rate, clip.start, features.clip_seconds)
+            seconds = len(samples) / features.sample_rate
+            mels = MelMagnitudes(features)(torch.from_numpy(samples))[
+                :, : frames_covering(seconds, features.hop_seconds)
+            ]
+            levels = decibels(mels, features.db_range).numpy()
+            figure = plots.clip_events(
+                clip.name, levels, seconds, clip.events, self._detected_in(clip, source, seconds)
+            )
+            plots.save(figure, folder / f"example_{number}.png")
+            self.examples.append(clip)
+
+    def _detected_in(self, clip: Clip, source: Source, seconds: float) -> list[Event]:
+        """Timed from the clip's start, also where the whole file was scored."""
+        scored = [clip, *(file for file in source.files if file.audio == clip.audio and file.start <= clip.start)][-1]
+        lead = clip.start - scored.start
+        events = (Event(label, onset - lead, offset - lead) for label, onset, offset in self.detections[scored.name])
+        return [event for event in events if event.offset > 0 and event.onset < seconds]

@@ -1,0 +1,185 @@
+"""A job on TensorBoard or Weights & Biases, which show what its folder holds. Each is imported only when asked for."""
+
+import logging
+import os
+import urllib.error
+import urllib.request
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from pytorch_lightning.loggers import Logger, TensorBoardLogger, WandbLogger
+
+from mtl_sed.distributed import ranks
+from mtl_sed.distributed.stopping import Stopped
+from mtl_sed.io.audio import read_mono
+from mtl_sed.io.files import write_text
+from mtl_sed.reporting.results import Results
+from mtl_sed.runs.config import RunConfig, WandbSettings
+from mtl_sed.runs.folder import RunFolder
+from mtl_sed.runs.identity import flattened
+
+log = logging.getLogger(__name__)
+
+PROBE_SECONDS, START_SECONDS, UPLOAD_SECONDS = 5, 30, 300
+
+
+class Dashboard:
+    """Shows nothing."""
+
+    def loggers(self, prefix: str = "") -> list[Logger]:
+        """For one stage's Trainer."""
+        return []
+
+    def publish(self, results: Results, folder: RunFolder) -> None:
+        pass
+
+
+class TensorBoardDashboard(Dashboard):
+    """Each start adds to the same curves."""
+
+    def __init__(self, config: RunConfig) -> None:
+        self.config = config
+
+    def loggers(self, prefix: str = "") -> list[Logger]:
+        return [self._logger(prefix.rstrip("/"))]
+
+    def _logger(self, stage: str = "") -> TensorBoardLogger:
+        assert self.config.run_dir
+        return TensorBoardLogger(self.config.run_dir, "tensorboard", stage, default_hp_metric=False)
+
+    def publish(self, results: Results, folder: RunFolder) -> None:
+        scores = {f"test/{key}": value for key, value in results.metrics.items()}
+        logger = self._logger()
+        logger.log_hyperparams(flattened(self.config.model_dump(mode="json")), scores)
+        logger.finalize("success")
+
+
+class _WandbCurves(WandbLogger):
+    """Plots each value against its stage's `step`. W&B's own step may never go back, and a resumed run's does."""
+
+    def __init__(self, run: Any, prefix: str) -> None:
+        super().__init__(experiment=run)
+        self.stage = prefix
+        self.defined: set[str] = set()
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        axis = f"{self.stage}step"
+        values = {self.stage + name: value for name, value in metrics.items()}
+        # Each name is defined exactly, because W&B matches globs such as `*` and `stage1/*` in no fixed order.
+        for name in sorted(values.keys() - self.defined):
+            self.experiment.define_metric(name, step_metric=axis)
+        self.defined.update(values)
+        self.experiment.log(values | ({} if step is None else {axis: step}))
+
+
+class WandbDashboard(Dashboard):
+    def __init__(self, run: Any, settings: WandbSettings) -> None:
+        self.run = run
+        self.settings = settings
+
+    def loggers(self, prefix: str = "") -> list[Logger]:
+        return [_WandbCurves(self.run, prefix)]
+
+    def publish(self, results: Results, folder: RunFolder) -> None:
+        import wandb
+
+        media: dict[str, Any] = {f"plots/{p.stem}": wandb.Image(p) for p in sorted(folder.path.glob("plots/*.png"))}
+        if columns := results.card.per_class:
+            labels = dict.fromkeys(label for column in columns.values() for label in column)
+            rows = [[label, *(column.get(label) for column in columns.values())] for label in labels]
+            media["per_class"] = wandb.Table(["class", *columns], rows)
+        if self.settings.upload_audio:
+            features = results.detector.network.settings.features
+            for number, clip in enumerate(results.examples, 1):
+                samples = read_mono(clip.audio, features.sample_rate, clip.start, features.clip_seconds)
+                media[f"audio/example_{number}"] = wandb.Audio(samples, features.sample_rate, clip.name)
+        self.run.log(media)
+        if self.settings.upload_model:
+            self.run.log_artifact(folder.model, f"model-{self.run.id}", "model")
+        self.run.summary.update(results.metrics)
+
+
+@contextmanager
+def open_dashboard(config: RunConfig, in_sweep: bool) -> Iterator[Dashboard]:
+    if config.logger.name != "wandb" or ranks.index() > 0:
+        yield TensorBoardDashboard(config) if config.logger.name == "tensorboard" else Dashboard()
+        return
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # its crash reports go out even when offline
+    import wandb
+
+    exit_code = 1
+    try:
+        yield WandbDashboard(_start(config, config.logger, in_sweep), config.logger)
+        exit_code = 0
+    except Stopped as stop:
+        exit_code = 128 + stop.signal
+        raise
+    finally:
+        wandb.finish(exit_code)
+        wandb.teardown()  # a forked job skips the exit handler that would stop W&B's service
+
+
+def _start(config: RunConfig, settings: WandbSettings, in_sweep: bool) -> Any:
+    """Online, a resumed job goes on in the same run. Offline runs cannot resume, so each start has its own."""
+    import wandb
+
+    assert config.run_dir
+    if key := os.environ.get("WANDB_API_KEY"):  # A pasted key may end in a newline, which W&B refuses even offline.
+        os.environ["WANDB_API_KEY"] = key.strip()
+    fold = {"fold": fold} if (fold := getattr(config.dataset, "fold", None)) else {}
+    arguments: dict[str, Any] = {
+        "dir": config.run_dir,
+        "entity": settings.entity,
+        "project": settings.project,
+        "group": settings.group or (config.sweep_dir if in_sweep else config.run_dir).name,
+        "name": config.run_dir.name,
+        "tags": settings.tags,
+        "config": config.model_dump(mode="json") | fold,
+        "settings": wandb.Settings(
+            console="off",
+            save_code=False,
+            disable_git=True,
+            quiet=True,
+            init_timeout=START_SECONDS,
+            finish_timeout=UPLOAD_SECONDS,
+        ),
+    }
+    mode: Any = settings.mode or wandb.setup().settings.mode
+    if mode == "online":
+        if not (obstacle := _obstacle()):
+            try:
+                return wandb.init(mode=mode, id=_lasting_id(RunFolder(config.run_dir)), resume="allow", **arguments)
+            except wandb.Error as error:
+                obstacle = str(error)
+        log.warning(
+            "W&B logs offline: %s. `wandb sync` uploads the runs in %s later.", obstacle, config.run_dir / "wandb"
+        )
+        mode = "offline"
+    return wandb.init(mode=mode, id=uuid.uuid4().hex[:12], **arguments)
+
+
+def _obstacle() -> str | None:
+    """Why logging online would prompt, wait or fail."""
+    import wandb
+
+    try:
+        if not wandb.login(prompt=False, verify=False):
+            return "there is no API key"
+    except wandb.errors.AuthenticationError as error:  # The key is malformed.
+        return str(error).rstrip(".")
+    server = wandb.setup().settings.base_url
+    try:
+        with suppress(urllib.error.HTTPError):  # any answer will do
+            urllib.request.urlopen(urllib.request.Request(server, method="HEAD"), timeout=PROBE_SECONDS).close()
+    except OSError:
+        return f"{server} cannot be reached"
+    return None
+
+
+def _lasting_id(folder: RunFolder) -> str:
+    path = folder.path / "wandb" / "run_id"
+    if not path.exists():
+        write_text(path, uuid.uuid4().hex[:12])
+    return path.read_text()

@@ -1,0 +1,53 @@
+"""The recordings that another run has met, which no later run or evaluation may be scored on."""
+
+import logging
+from collections.abc import Sequence
+
+from mtl_sed.core.errors import UserError, some
+from mtl_sed.core.labels import Clip
+from mtl_sed.datasets.copies.exposure import Exposure
+from mtl_sed.datasets.corpus import Corpus
+from mtl_sed.runs.config import RunConfig
+from mtl_sed.runs.folder import RunFolder
+from mtl_sed.training.initial import pretrained_folder
+
+log = logging.getLogger(__name__)
+
+
+def earlier_run(config: RunConfig) -> RunFolder | None:
+    return RunFolder(path) if (path := pretrained_folder(config)) else None
+
+
+def exposures(run: RunFolder | None) -> tuple[Exposure, Exposure]:
+    """What it has trained on, and what it has validated on. A `model/` folder alone has no record of them."""
+    if not (run and run.record.exists()):
+        return Exposure(), Exposure()
+    if (record := run.read_record())["format_version"] > 1:
+        return Exposure.load(run.trained_on), Exposure.load(run.validated_on)
+    trained = frozenset(record["data"]["training_recordings"])
+    validated = frozenset(run.validation.load().reference.recordings.values() if run.validation.exists() else ())
+    return Exposure(trained, trained), Exposure(validated, validated)
+
+
+def leaks(run: RunFolder, corpus: Corpus, validated: Sequence[Clip], tested: Sequence[Clip]) -> str:
+    """In words, the held-out clips' recordings that the run has met. Validating twice on the same ones is no leak."""
+    training, validation = exposures(run)
+    if corpus.own_files and training.names and not training.heard.sketches:
+        log.info("%s keeps no record of how its audio sounds, so only the recordings' names are compared.", run.path)
+    if seen := training.among([*validated, *tested], corpus.own_files):
+        return f"was trained on {some(sorted(seen))}"
+    seen = validation.among(tested, corpus.own_files)
+    return f"was tuned on {some(sorted(seen))}" if seen else ""
+
+
+def require_no_leaks(run: RunFolder, corpus: Corpus) -> None:
+    if not (problem := leaks(run, corpus, corpus.validated_clips, corpus.test.clips)):
+        return
+    remedy = "Hold out other recordings"
+    if run.split.exists() and run.read_config()["pretrained"]:
+        remedy += ", or give as dataset.split the split.tsv of the earlier run that used this audio"
+    elif run.split.exists():
+        remedy += f", or keep its split with dataset.split={run.split}"
+    if not run.trained_on.exists() or not corpus.own_files:
+        remedy += f". If they are other audio under the same names, give pretrained={run.model}"
+    raise UserError(f"pretrained={run.path} {problem}, which this run validates or tests on. {remedy}")

@@ -1,0 +1,63 @@
+"""The network that training starts from: a new one, CNN14's published weights, or another run's model."""
+
+import logging
+from pathlib import Path
+
+import torch
+
+from mtl_sed.core.errors import UserError, some
+from mtl_sed.core.parts import modules_of
+from mtl_sed.core.settings import dotted
+from mtl_sed.data.cache import band_statistics
+from mtl_sed.data.clip_set import FrameGrid
+from mtl_sed.data.module import CorpusDataModule
+from mtl_sed.detection.detector import Detector
+from mtl_sed.nn.network import Network, NetworkSettings
+from mtl_sed.nn.pretrained import Cnn14Weights
+from mtl_sed.nn.transfer import transfer
+from mtl_sed.training.recipe import WeightedRecipe
+
+log = logging.getLogger(__name__)
+
+FREE_TO_CHANGE = {"conv_dropout", "head_dropout", "norm_momentum"}
+
+
+def pretrained_folder(recipe: WeightedRecipe) -> Path | None:
+    """Of another run, or of its model."""
+    path = Path(recipe.pretrained or "").expanduser()
+    return path if recipe.pretrained and path.is_dir() else None
+
+
+def with_its_front_end(recipe: WeightedRecipe) -> NetworkSettings:
+    """Published weights bring the features that they were trained on."""
+    if not recipe.pretrained or pretrained_folder(recipe):
+        return recipe.model
+    features = Cnn14Weights.get(recipe.pretrained, recipe.cache_dir).front_end(recipe.model.features)
+    return recipe.model.model_copy(update={"features": features})
+
+
+def initial_network(recipe: WeightedRecipe, data: CorpusDataModule) -> Network:
+    model = recipe.model if recipe.model.features == data.features else with_its_front_end(recipe)
+    if (model.features, FrameGrid.of(model)) != (data.features, data.grid) or recipe.task_weights.keys() - data.tasks:
+        raise UserError("this data module was made for other features, frames or tasks; make it from the same config")
+    torch.manual_seed(recipe.seed)
+    network = Network(model, {name: data.tasks[name].spec for name in recipe.task_weights})
+    if folder := pretrained_folder(recipe):  # Its weights suit its own statistics.
+        _start_from(folder, network)
+        return network
+    if recipe.pretrained:
+        Cnn14Weights.get(recipe.pretrained, recipe.cache_dir).load_into(network)
+    mean, deviation = band_statistics(data.training.entries)
+    network.scaling.mean.copy_(torch.from_numpy(mean))
+    network.scaling.deviation.copy_(torch.from_numpy(deviation))
+    return network
+
+
+def _start_from(folder: Path, network: Network) -> None:
+    trained = Detector.load(folder, trust=modules_of(network.settings.model_dump())).network
+    theirs, ours = (dotted(net.settings.model_dump(mode="json", exclude=FREE_TO_CHANGE)) for net in (trained, network))
+    differing = [key for key in theirs | ours if theirs.get(key) != ours.get(key)]
+    if settings := some(f"model.{key}={theirs.get(key)}".replace(" ", "") for key in differing):
+        raise UserError(f"pretrained={folder} needs the model= that it was trained with, which has {settings}")
+    new = transfer(trained, network)
+    log.info("Starting from %s. New classes: %s.", folder, some(new) or "none")

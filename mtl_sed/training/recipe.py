@@ -1,0 +1,83 @@
+"""The settings by which one network is trained."""
+
+import re
+from typing import Annotated, Self
+
+from pydantic import Field, NonNegativeInt, model_validator
+from torch import nn
+
+from mtl_sed.core.errors import nearest, some
+from mtl_sed.core.labels import LabelKind
+from mtl_sed.core.parts import Parts
+from mtl_sed.core.settings import AbsolutePath, Settings
+from mtl_sed.core.tasks import BUILT_IN_TASKS
+from mtl_sed.data.augment.chain import AugmentSettings
+from mtl_sed.nn.network import NetworkSettings
+from mtl_sed.scoring.selection import TASK_OF_METRIC, SelectionSettings
+from mtl_sed.scoring.tuning import TuningSettings
+from mtl_sed.training.objective import LossSettings
+from mtl_sed.training.optimizer import OptimizerSettings
+from mtl_sed.training.teacher import TeacherSettings
+from mtl_sed.training.trainer_settings import TrainerSettings
+from mtl_sed.training.weighting import Weighting
+
+MAIN_TASKS = ("events", "tags", "scene")
+TAKEN_NAMES = ("total", "frame", "segment", "intersection", "collar", "tag", "tuned_frame")  # by losses and metrics
+
+
+class Learning(Settings):
+    seed: NonNegativeInt
+    tasks: Annotated[tuple[str, ...], Field(min_length=1)]
+    model: NetworkSettings
+    loss: LossSettings
+    augment: AugmentSettings = AugmentSettings()
+    optimizer: OptimizerSettings
+    teacher: TeacherSettings | None
+    selection: SelectionSettings
+    post_processing: TuningSettings
+
+
+class SystemSettings(Learning):
+    """What the LightningModule needs, and what its checkpoints hold."""
+
+    weighting: Weighting
+
+    @property
+    def task_weights(self) -> dict[str, float]:
+        return self.weighting.task_weights(self.tasks)
+
+
+class Recipe(Learning):
+    """A two-stage run has two."""
+
+    task: Parts  # the classes of a user's own tasks, by their names in `tasks`
+    quotas: dict[LabelKind, NonNegativeInt]
+    balance_classes: bool = False
+    pretrained: str | None
+    trainer: TrainerSettings
+    callbacks: Parts
+
+    @model_validator(mode="after")
+    def _check_tasks(self) -> Self:
+        main, *auxiliary = self.tasks
+        for name in self.task:
+            is_taken = name in (*BUILT_IN_TASKS, *TAKEN_NAMES) or hasattr(nn.ModuleDict(), name)
+            if is_taken or not re.fullmatch(r"[A-Za-z]\w*", name):
+                raise ValueError(f"task.{name} needs another name: a word of letters and digits that is not in use")
+        for name in self.tasks:
+            if name not in (known := [*BUILT_IN_TASKS, *self.task]):
+                hint = f"perhaps you meant {meant}" if (meant := nearest(name, known)) else f"choose from {some(known)}"
+                raise ValueError(f"there is no task {name}; {hint}, or name its class with +task.{name}._target_=...")
+        if len(set(self.tasks)) < len(self.tasks) or main not in MAIN_TASKS or {"events", "tags"} & {*auxiliary}:
+            raise ValueError("tasks must be one of events, tags and scene, followed by any of acc, scene and your own")
+        if clashing := [name for name in self.loss.terms if name in (*self.tasks, "total")]:
+            raise ValueError(f"loss.terms.{clashing[0]} needs another name, since a task or the total has that one")
+        if (scored := TASK_OF_METRIC[self.selection.metric]) != main:
+            raise ValueError(f"selection.metric={self.selection.metric} scores {scored}, and the main task is {main}")
+        return self
+
+
+class WeightedRecipe(Recipe, SystemSettings):
+    """All that a system is made from."""
+
+    cache_dir: AbsolutePath

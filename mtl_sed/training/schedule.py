@@ -1,0 +1,58 @@
+"""How the learning rate and the consistency weight change over a run."""
+
+import math
+from typing import Self
+
+from pydantic import model_validator
+from pytorch_lightning import Trainer
+from pytorch_lightning.callbacks import Timer
+
+from mtl_sed.core.errors import UserError
+from mtl_sed.core.settings import Probability, Settings
+from mtl_sed.distributed import ranks
+
+
+class FittedSchedule(Settings):
+    """The rate rises linearly over the first share of a run, and falls to 0 over the last."""
+
+    rise: Probability
+    fall: Probability
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.rise + self.fall > 1:
+            raise ValueError("rise and fall are shares of the run, and add up to more than 1")
+        return self
+
+    def __call__(self, progress: float) -> float:
+        rising = progress / self.rise if self.rise else 1.0
+        falling = (1 - progress) / self.fall if self.fall else 1.0
+        return max(0.0, min(rising, falling, 1.0))
+
+
+def ramp(step: int, length: float) -> float:
+    """Laine and Aila's ramp, from exp(-5) to 1."""
+    return math.exp(-5 * (1 - step / length) ** 2) if step < length else 1.0
+
+
+def progress(trainer: Trainer) -> float:
+    """The share of the run that is over by the middle of the coming step. Every rank has to ask at once."""
+    if (steps := expected_steps(trainer)) == math.inf and time_spent(trainer) is None:
+        raise UserError("optimizer.fitted needs to know when training ends; give max_epochs, max_steps or max_time")
+    (millionths,) = ranks.highest(round(1e6 * spent)) if (spent := time_spent(trainer)) is not None else (0,)
+    step = trainer.global_step
+    return (step + 0.5) * max(1 / steps, millionths / 1e6 / max(step, 1))
+
+
+def expected_steps(trainer: Trainer) -> float:
+    """By the limits on steps and epochs. It is infinite without them."""
+    steps = trainer.estimated_stepping_batches
+    return math.inf if steps < 0 else steps
+
+
+def time_spent(trainer: Trainer) -> float | None:
+    """As a share of `max_time`, if there is one."""
+    for timer in trainer.callbacks:  # type: ignore[attr-defined]
+        if isinstance(timer, Timer) and (left := timer.time_remaining()) is not None:
+            return (spent := timer.time_elapsed()) / max(spent + left, 1)
+    return None

@@ -1,0 +1,43 @@
+"""The mean teacher (Tarvainen and Valpola, 2017), and what it would have the student say."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+from torch import Tensor
+
+from mtl_sed.core.batch import Batch, Outputs
+from mtl_sed.core.labels import LABEL_KINDS
+from mtl_sed.core.settings import Settings
+from mtl_sed.nn.network import Network
+
+
+class TeacherSettings(Settings):
+    decay: Annotated[float, Field(ge=0, lt=1)]
+    consistency: NonNegativeFloat
+    interpolation_beta: PositiveFloat | None
+
+    def draw_share(self) -> float | None:
+        """Of the first clip in each mixture, for interpolation consistency."""
+        beta = self.interpolation_beta
+        return torch.distributions.Beta(beta, beta).sample().item() if beta else None
+
+    def follow(self, teacher: Network, student: Network, steps_before: int) -> None:
+        """Early on, the teacher is the mean of the student so far. Later it is a moving average by `decay`."""
+        update = torch.optim.swa_utils.get_ema_multi_avg_fn(min(1 - 1 / (steps_before + 1), self.decay))
+        update(list(teacher.parameters()), list(student.parameters()), None)
+
+
+def interpolated(
+    batch: Batch, taught: Mapping[str, Outputs], share: float
+) -> tuple[Tensor, Tensor, dict[str, Outputs]]:
+    """Mixtures of two unlabelled clips, their audible frames, and the same mixtures of the teacher's answers."""
+    own = (batch.kinds == LABEL_KINDS.index("unlabelled")).nonzero_static(size=batch.unlabelled)[:, 0]
+    partners = own.roll(1)  # Batches are drawn in random order.
+
+    def blend(values: Tensor) -> Tensor:
+        return values[partners].lerp(values[own], share)
+
+    wanted = {task: outputs.map(blend) for task, outputs in taught.items()}
+    return blend(batch.mels), batch.audible[own] | batch.audible[partners], wanted
