@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 # sed_scores_eval compiles on install. Without a compiler, the tests that compare with it are skipped.
 EXTRAS := dev,onnx$(shell command -v cc >/dev/null && echo ,oracle)
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
-.PHONY: install demo test test-slurm bench
+.PHONY: install demo lint check test test-slurm bench
 
 install: .venv/installed
 
@@ -15,11 +16,17 @@ install: .venv/installed
 demo: install
 	$(BIN)/python train.py experiment=demo
 
-test: install
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+
+check: lint
+	$(PYTEST) -m "not slow"
+
+# The summary lists each skipped test with its reason.
+test: lint
+	$(PYTEST) -rfEs
 
 test-slurm: install
 	OMP_NUM_THREADS=1 tests/slurm/with_cluster.sh $(BIN)/pytest tests/slurm

@@ -255,7 +255,9 @@ def test_a_run_with_an_own_grouping_is_scored_again_on_moved_and_on_new_data(com
         return json.loads((tmp_path / out / "metrics.json").read_text())
 
     folder.root = folder.root.rename(tmp_path / "moved")
-    assert evaluated("same", f"dataset.root={folder.root}") == json.loads((run / "metrics.json").read_text())
+    stored = json.loads((run / "metrics.json").read_text())
+    assert evaluated("saved") == stored
+    assert evaluated("same", f"dataset.root={folder.root}") == {k: v for k, v in stored.items() if "acc_" not in k}
 
     new = [f"new{index}.wav" for index in range(3)]
     folder.add(*new)

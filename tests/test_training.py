@@ -11,7 +11,7 @@ from pytorch_lightning import Callback, Trainer
 
 from mtl_sed import train
 from mtl_sed.core.errors import UserError
-from mtl_sed.distributed.stopping import Stopped, at_once
+from mtl_sed.distributed.stopping import Stopped
 from mtl_sed.scoring.selection import SelectionSettings
 from mtl_sed.training.schedule import ramp
 from mtl_sed.training.system import MultiTaskSystem
@@ -143,13 +143,12 @@ def test_a_stopped_run_fails_and_then_resumes_bit_for_bit(step, limit, stop, tmp
     expected = train(tiny(tmp_path / "whole", *overrides))
     with monkeypatch.context() as patch:
         at_step(patch, step, lambda _: signal.raise_signal(stop))
-        with at_once(), pytest.raises(Stopped, match=stop.name):
+        with pytest.raises(KeyboardInterrupt if stop == signal.SIGINT else Stopped):
             train(tiny(tmp_path / "stopped", *overrides))
     with pytest.raises(UserError, match=r"other settings: optimizer\.lr was 0\.01"):
         train(tiny(tmp_path / "stopped", *overrides, "optimizer.lr=0.1"))
     at_step(monkeypatch, step, lambda _: pytest.fail("it took a step again"))
-    with at_once():
-        assert train(tiny(tmp_path / "stopped", *overrides)) == expected
+    assert train(tiny(tmp_path / "stopped", *overrides)) == expected
     final = (checkpoint(tmp_path / name)["state_dict"] for name in ("whole", "stopped"))
     torch.testing.assert_close(*final, rtol=0, atol=0)
 

@@ -90,6 +90,10 @@ class ClipSet(Dataset[Batch]):
         """The indices of batches that hold every clip once."""
         return [range(first, min(first + SCORING_BATCH, len(self))) for first in range(0, len(self), SCORING_BATCH)]
 
+    def has_targets(self, task: Task) -> bool:
+        labels = (self._targets(task, [clip]) for clip in self.clips)
+        return any(each.frames_known.any() or each.clip_known.any() for each in labels)
+
     def _targets(self, task: Task, clips: Sequence[Clip]) -> Targets:
         frames, seconds, classes = self.grid.frames, self.grid.seconds, len(task.classes)
         on_frames = [task.frame_target(clip, frames, seconds) if task.has_frames else None for clip in clips]

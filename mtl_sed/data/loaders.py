@@ -29,6 +29,10 @@ class TrainingLoader:
 
     def __iter__(self) -> Iterator[Batch]:
         self._dealt, self._to_skip = self._to_skip, 0
+        return self._batches()
+
+    def _batches(self) -> Iterator[Batch]:
+        """The epoch is read with the first batch, since Lightning sets it after it has asked for the iterator."""
         batches = self.sampler.batches(self._dealt)
         for batch in DataLoader(self.clips, batch_size=None, sampler=batches, pin_memory=self.pin_memory):
             self._dealt += 1

@@ -77,6 +77,8 @@ def fit(
     last = LastCheckpoint(path, WholeCheckpoints())
     with _quietly():
         trainer = _trainer(prepared, loggers, last, begin)
+        for logger in trainer.loggers:
+            _number_rows_by_steps_taken(logger, system)
         trainer.fit(system, data, ckpt_path=path if ranks.on_first(path.exists) else None)
         if not system.selection.is_current(system.steps, data.validation):
             trainer.validate(system, data, verbose=False)
@@ -117,6 +119,12 @@ def _trainer(prepared: Preparation, loggers: Sequence[Logger], last: LastCheckpo
         return Trainer(**unless_given | given | fixed)
     except (ValueError, TypeError) as error:
         raise MisconfigurationException(error) from None
+
+
+def _number_rows_by_steps_taken(logger: Logger, system: MultiTaskSystem) -> None:
+    """As the messages and checkpoints count. Lightning gives the row of the tenth step the number 9."""
+    write = logger.log_metrics
+    logger.log_metrics = lambda metrics, step=None: write(metrics, system.steps)  # type: ignore[method-assign]
 
 
 def _listed(arguments: dict[str, Any], key: str) -> list[Any]:

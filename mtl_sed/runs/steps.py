@@ -25,7 +25,7 @@ from mtl_sed.runs.groups import RunGroups, groups_of
 from mtl_sed.runs.introduction import introduce
 from mtl_sed.runs.preparation import Preparation
 from mtl_sed.runs.records import claimed, record_start
-from mtl_sed.runs.tasks import build_tasks
+from mtl_sed.runs.tasks import build_tasks, require_targets
 from mtl_sed.training.system import MultiTaskSystem
 
 log = logging.getLogger(__name__)
@@ -56,6 +56,7 @@ class SoundDataModule(CorpusDataModule):
         sampling = config.quotas, config.balance_classes, config.seed
         data = cls(corpus, tasks, model.features, FrameGrid.of(model), *sampling, config.cache_dir)
         data.groups = groups
+        require_targets(config, data.training)
         return data
 
 

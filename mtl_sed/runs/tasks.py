@@ -2,7 +2,7 @@
 
 from mtl_sed.core.errors import UserError
 from mtl_sed.core.tasks import Characteristics, Events, Scene, Tags, Task
-from mtl_sed.data.clip_set import TASK
+from mtl_sed.data.clip_set import TASK, ClipSet
 from mtl_sed.datasets.corpus import Corpus
 from mtl_sed.grouping.settings import Groups
 from mtl_sed.runs.config import RunConfig
@@ -36,6 +36,12 @@ def build_tasks(config: RunConfig, corpus: Corpus, groups: Groups) -> dict[str, 
     return {
         name: built_in[name]() if name in built_in else _own_task(config, name, corpus) for name in config.task_weights
     }
+
+
+def require_targets(config: RunConfig, training: ClipSet) -> None:
+    for name, task in training.tasks.items():
+        if name in config.task and not training.has_targets(task):
+            raise TASK.broken(config.task[name].target, "gives no training clip a target")
 
 
 def _own_task(config: RunConfig, name: str, corpus: Corpus) -> Task:

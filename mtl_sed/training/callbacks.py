@@ -108,13 +108,18 @@ class StepBar(Callback):
         step, spent = trainer.global_step, time_spent(trainer)
         total = min(expected_steps(trainer), step / min(spent, 1) if spent else math.inf)
         self._bar.total = None if total == math.inf else round(total)
-        if self._bar.update(step - self._bar.n):  # It was drawn, so a few values a second are read.
-            metrics = trainer.callback_metrics
-            shown = {"loss": metrics.get("train/loss"), "clips/s": metrics.get("train/clips_per_second")}
-            self._bar.set_postfix({name: float(value) for name, value in shown.items() if value is not None}, False)
+        if self._bar.update(step - self._bar.n):  # It was drawn, so a GPU is waited for a few times a second at most.
+            self._show_values(trainer)
 
-    def _close(self, *_: Any) -> None:
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self._show_values(trainer)
+        self._bar.close()
+
+    def on_exception(self, *_: Any) -> None:
         if self._bar is not None:
             self._bar.close()
 
-    on_train_end = on_exception = _close  # type: ignore[assignment]
+    def _show_values(self, trainer: Trainer) -> None:
+        metrics = trainer.callback_metrics
+        shown = {"loss": metrics.get("train/loss"), "clips/s": metrics.get("train/clips_per_second")}
+        self._bar.set_postfix({name: float(value) for name, value in shown.items() if value is not None}, False)

@@ -63,7 +63,8 @@ class Recipe(Learning):
         for name in self.task:
             is_taken = name in (*BUILT_IN_TASKS, *TAKEN_NAMES) or hasattr(nn.ModuleDict(), name)
             if is_taken or not re.fullmatch(r"[A-Za-z]\w*", name):
-                raise ValueError(f"task.{name} needs another name: a word of letters and digits that is not in use")
+                rule = "one word, which neither the package nor torch.nn.Module uses"
+                raise ValueError(f"task.{name} needs another name: {rule}")
         for name in self.tasks:
             if name not in (known := [*BUILT_IN_TASKS, *self.task]):
                 hint = f"perhaps you meant {meant}" if (meant := nearest(name, known)) else f"choose from {some(known)}"

@@ -34,6 +34,8 @@ from mtl_sed.training.teacher import interpolated
 from mtl_sed.training.validation import Selection
 from mtl_sed.training.weighting import LearnedWeights
 
+OBJECTIVE_STREAM = 2**31  # of random numbers, which all ranks share, since a user's loss or weighting may draw some
+
 
 class MultiTaskSystem(LightningModule):
     """Trains under any Trainer as `mtl-sed train` does.
@@ -101,9 +103,9 @@ class MultiTaskSystem(LightningModule):
         return self.student(mels, audible)
 
     def configure_optimizers(self) -> Any:
-        # With a fused step, PyTorch unscales float16's gradients inside AdamW, after clipping and Muon have seen them.
-        is_scaled = getattr(self.trainer.precision_plugin, "scaler", None) is not None
-        optimizer = self.settings.optimizer.build(self.student, fused=not is_scaled)
+        # A fused AdamW unscales float16's gradients itself, too late for Muon, and Lightning refuses to clip for it.
+        sees_gradients = getattr(self.trainer.precision_plugin, "scaler", None) or self.trainer.gradient_clip_val
+        optimizer = self.settings.optimizer.build(self.student, fused=not sees_gradients)
         for part in (self.objective.weights, self.objective.criterion, self.objective.terms, self.augmentation):
             if parameters := list(part.parameters()) if part is not None else []:
                 constant = {"lr": part.lr, "keeps_lr": True} if isinstance(part, LearnedWeights) else {}
@@ -148,6 +150,7 @@ class MultiTaskSystem(LightningModule):
                 mels, audible, wanted = interpolated(batch, taught, share)
                 found = self.student.probabilities(_shared_forward(self.student, mels, audible))
                 consistencies["interpolation"] = Consistency(found, wanted, audible, weight)
+        self._reseed(OBJECTIVE_STREAM)
         losses = self.objective(batch, logits, consistencies)
         self._losses.add(self.steps + 1, losses, len(batch.mels))
         self.batches += 1
@@ -248,14 +251,12 @@ class MultiTaskSystem(LightningModule):
         return self.teacher.probabilities(_shared_forward(self.teacher, mels, audible)) if self.teacher else {}
 
     def _log(self, stage: str, values: Mapping[str, float | Tensor], shown: str = "") -> None:
-        """All ranks have the same values. A row's `step` counts the steps taken; Lightning's own is one lower."""
-        named = {f"{stage}/{name}": value for name, value in values.items()}
-        if stage != "test":
-            named |= {"step": self.steps, "epoch": max(self.batches - 1, 0) // self._epoch_length}
+        """All ranks have the same values. The one that is `shown` goes to a progress bar, if there is one."""
         has_bar = self.trainer.progress_bar_callback is not None
-        for name, value in named.items():
+        synced: dict[str, Any] = {} if stage == "train" else {"sync_dist": True, "reduce_fx": "max"}  # or it warns
+        for name, value in values.items():
             exact = torch.as_tensor(value, dtype=torch.float64)
-            self.log(name, exact, prog_bar=has_bar and name == f"{stage}/{shown}", reduce_fx="max", batch_size=1)
+            self.log(f"{stage}/{name}", exact, has_bar and name == shown, batch_size=1, **synced)
 
 
 def _shared_forward(network: Network, mels: Tensor, audible: Tensor) -> dict[str, Outputs]:
