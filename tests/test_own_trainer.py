@@ -214,8 +214,12 @@ def test_a_subclass_may_bring_its_own_scheduler():
 
 def test_parts_of_different_configs_and_a_schedule_without_an_end_are_refused():
     system, data = parts(*RECOMMENDED)
-    with pytest.raises(UserError, match="made for other features, frames or tasks"):
-        MultiTaskSystem.from_config(load_config(*TINY, "model=compact"), data)
+    with pytest.raises(UserError, match="has other features or frames than the network"):
+        MultiTaskSystem.from_config(load_config(*TINY, *RECOMMENDED, "model=compact"), data)
+    with pytest.raises(UserError, match="has no targets for scene"):
+        MultiTaskSystem.from_config(load_config(*TINY), data)
+    with pytest.raises(UserError, match="has other tasks or classes"):
+        trainer(max_epochs=1).fit(system, parts(*RECOMMENDED, "grouping.count=2")[1])
     with pytest.raises(UserError, match="needs to know when training ends"):
         trainer(max_epochs=-1).fit(system, data)
 

@@ -16,6 +16,7 @@ from mtl_sed.data.clip_set import ClipSet, FrameGrid
 from mtl_sed.data.loaders import ScoringLoader, TrainingLoader
 from mtl_sed.data.sampler import QuotaSampler, balancing_repeats
 from mtl_sed.datasets.corpus import Corpus, Source
+from mtl_sed.nn.network import Network
 
 FEWEST_TAGS = 10  # of each class, for clip scores that can be trusted to silence it
 
@@ -76,6 +77,17 @@ class CorpusDataModule(LightningDataModule):
             clips = self.training.clips
             pools = {kind: pool.repeat(balancing_repeats([clips[i] for i in pool])) for kind, pool in pools.items()}
         self.sampler = partial(QuotaSampler, pools, quotas, seed)
+
+    def require_fit_for(self, network: Network) -> None:
+        tasks = {name: task.spec for name, task in self.tasks.items()}
+        model = network.settings
+        differing = {
+            "features or frames": (model.features, FrameGrid.of(model)) != (self.features, self.grid),
+            "tasks or classes": not network.tasks.items() <= tasks.items(),
+        }
+        if problem := " and other ".join(what for what, differs in differing.items() if differs):
+            remedy = "Make both from one config; to train a model on other classes, give pretrained=RUN"
+            raise UserError(f"this data module has other {problem} than the network. {remedy}")
 
     @cached_property
     def test(self) -> ClipSet:

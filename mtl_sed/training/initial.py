@@ -9,7 +9,6 @@ from mtl_sed.core.errors import UserError, some
 from mtl_sed.core.parts import modules_of
 from mtl_sed.core.settings import dotted
 from mtl_sed.data.cache import band_statistics
-from mtl_sed.data.clip_set import FrameGrid
 from mtl_sed.data.module import CorpusDataModule
 from mtl_sed.detection.detector import Detector
 from mtl_sed.nn.network import Network, NetworkSettings
@@ -38,10 +37,11 @@ def with_its_front_end(recipe: WeightedRecipe) -> NetworkSettings:
 
 def initial_network(recipe: WeightedRecipe, data: CorpusDataModule) -> Network:
     model = recipe.model if recipe.model.features == data.features else with_its_front_end(recipe)
-    if (model.features, FrameGrid.of(model)) != (data.features, data.grid) or recipe.task_weights.keys() - data.tasks:
-        raise UserError("this data module was made for other features, frames or tasks; make it from the same config")
+    if lacking := [name for name in recipe.task_weights if name not in data.tasks]:
+        raise UserError(f"this data module has no targets for {some(lacking)}; make it from the same config")
     torch.manual_seed(recipe.seed)
     network = Network(model, {name: data.tasks[name].spec for name in recipe.task_weights})
+    data.require_fit_for(network)
     if folder := pretrained_folder(recipe):  # Its weights suit its own statistics.
         _start_from(folder, network)
         return network

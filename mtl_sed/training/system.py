@@ -88,6 +88,7 @@ class MultiTaskSystem(LightningModule):
 
     def finalist(self, data: CorpusDataModule) -> Finalist:
         """The same with its scores. Weights that have not been validated yet are validated now, in this process."""
+        data.require_fit_for(self.student)
         if not self.selection.is_current(self.steps, data.validation):
             student, teacher = copy.deepcopy(self.student).eval(), self.teacher and copy.deepcopy(self.teacher).eval()
             passes = self.selection.passes(student, teacher, data.validation)
@@ -101,6 +102,10 @@ class MultiTaskSystem(LightningModule):
     def forward(self, mels: Tensor, audible: Tensor) -> dict[str, Outputs]:
         """The student's logits, from mels (clips, bands, input frames) and the frames that are not padding."""
         return self.student(mels, audible)
+
+    def setup(self, stage: str) -> None:
+        if isinstance(data := self.trainer.datamodule, CorpusDataModule):  # type: ignore[attr-defined]
+            data.require_fit_for(self.student)
 
     def configure_optimizers(self) -> Any:
         # A fused AdamW unscales float16's gradients itself, too late for Muon, and Lightning refuses to clip for it.
@@ -143,9 +148,8 @@ class MultiTaskSystem(LightningModule):
         self._weights = {f"weight/{task}": weight for task, weight in self.objective.weights.current().items()}
         if teaching:
             self._weights["consistency_weight"] = weight = teaching.consistency * self._ramp()
-            consistencies["consistency"] = Consistency(
-                self.student.probabilities(logits), taught, batch.audible, weight
-            )
+            found = self.student.probabilities(logits)
+            consistencies["consistency"] = Consistency(found, taught, batch.audible, weight)
             if share is not None and batch.unlabelled:
                 mels, audible, wanted = interpolated(batch, taught, share)
                 found = self.student.probabilities(_shared_forward(self.student, mels, audible))
@@ -174,7 +178,8 @@ class MultiTaskSystem(LightningModule):
     def on_validation_epoch_start(self) -> None:
         self._losses.require_finite()
         self._validation_start = time.perf_counter()
-        self._passes = self.selection.passes(self.student, self.teacher, self.trainer.val_dataloaders.clips)  # type: ignore[union-attr]
+        loader: Any = self.trainer.val_dataloaders
+        self._passes = self.selection.passes(self.student, self.teacher, loader.clips)
 
     def validation_step(self, batch: Batch, batch_index: int) -> None:
         for scoring in self._passes.values():
@@ -189,8 +194,7 @@ class MultiTaskSystem(LightningModule):
             self._log("validation", values | {"seconds": seconds}, shown="score")
 
     def on_test_epoch_start(self) -> None:
-        with torch.autocast(self.device.type, enabled=False):
-            self._finalist = self.finalist(self._data())
+        self._finalist = self.finalist(self._data())
         self._passes = {"test": self._finalist.scoring_pass(self._data().test)}
 
     def test_step(self, batch: Batch, batch_index: int) -> None:
@@ -207,8 +211,9 @@ class MultiTaskSystem(LightningModule):
 
     def predict_step(self, batch: Batch, batch_index: int) -> dict[str, ClipPrediction]:
         """What the detector finds in each clip, by the clip's name."""
+        loader: Any = self.trainer.predict_dataloaders
         with torch.autocast(self.device.type, enabled=False):
-            return self._finalist.predict(batch, self.trainer.predict_dataloaders.clips)  # type: ignore[union-attr]
+            return self._finalist.predict(batch, loader.clips)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Batches, rates and random numbers follow from the seed and the counts."""
@@ -251,12 +256,13 @@ class MultiTaskSystem(LightningModule):
         return self.teacher.probabilities(_shared_forward(self.teacher, mels, audible)) if self.teacher else {}
 
     def _log(self, stage: str, values: Mapping[str, float | Tensor], shown: str = "") -> None:
-        """All ranks have the same values. The one that is `shown` goes to a progress bar, if there is one."""
-        has_bar = self.trainer.progress_bar_callback is not None
-        synced: dict[str, Any] = {} if stage == "train" else {"sync_dist": True, "reduce_fx": "max"}  # or it warns
+        """The value that is `shown` goes to the progress bar. A step's stay on the host, where reading is free."""
+        options: dict[str, Any] = {"batch_size": 1}
+        if stage != "train":  # All ranks have the same values, but Lightning warns unless it may compare them.
+            options |= {"sync_dist": True, "reduce_fx": "max"}
         for name, value in values.items():
-            exact = torch.as_tensor(value, dtype=torch.float64)
-            self.log(f"{stage}/{name}", exact, has_bar and name == shown, batch_size=1, **synced)
+            exact = torch.tensor(float(value), dtype=torch.float64, device="cpu" if stage == "train" else self.device)
+            self.log(f"{stage}/{name}", exact, prog_bar=name == shown, **options)
 
 
 def _shared_forward(network: Network, mels: Tensor, audible: Tensor) -> dict[str, Outputs]:
