@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.measure import DEVICE, median_seconds
+from mtl_sed.nn.fast.winograd import WinogradConv
 from mtl_sed.nn.network import Network
 from mtl_sed.nn.precision import has_bfloat16
-from mtl_sed.nn.winograd import WinogradConv
 
 BFLOAT16 = has_bfloat16(torch.device(DEVICE))
 

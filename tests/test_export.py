@@ -49,7 +49,7 @@ def test_the_metadata_is_enough_to_decode(exported):
     for key in ("classes", "post_processing"):
         assert json.loads(stored[key]) == description[key]
     assert (int(stored["sample_rate"]), float(stored["frame_seconds"])) == (RATE, 0.128)
-    assert b"plain_layers.py" not in exported.read_bytes()
+    assert b"onnx_layers.py" not in exported.read_bytes()
 
 
 def test_the_other_layers_export(command, tmp_path):

@@ -7,6 +7,7 @@ import torch
 from mtl_sed import Detector
 from mtl_sed.core.errors import UserError
 from mtl_sed.core.features import MelMagnitudes, decibels
+from mtl_sed.core.tasks import Events, TaskSpec
 from mtl_sed.detection.detector import score_clips
 from mtl_sed.nn.heads import FrameHead, FrameHeadSettings
 from mtl_sed.scoring.postprocessing import PostProcessing
@@ -62,14 +63,21 @@ def test_a_clips_scores_do_not_depend_on_its_batch(model, device):
 def test_padding_has_no_say_in_a_clips_score():
     torch.manual_seed(0)
     settings = FrameHeadSettings(gru_units=4, gru_layers=1, hidden_units=None, attention=True)
-    head, sequence = FrameHead(settings, settings.gru(4), classes=1, dropout=0), 5 * torch.randn(1, 10, 4)
+    head, sequence = FrameHead(settings, None, 4, Events.spec_for(["a"]), dropout=0), 5 * torch.randn(1, 10, 4)
     logits = head(sequence, torch.arange(10)[None] < 3)
     torch.testing.assert_close(logits.clip.sigmoid(), logits.frames[:, :3].sigmoid().mean(1))
+    count = TaskSpec(classes=("0", "1", "2"), has_frames=True, is_exclusive=True, is_kept=False)
+    found = FrameHead(settings, None, 4, count, dropout=0)(sequence, torch.arange(10)[None] < 3).probabilities(True)
+    torch.testing.assert_close(found.clip, found.frames[:, :3].mean(1))
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"format_version": 99}, "format version 99"), ({"_target_": "os.system"}, "_target_ is not a setting")],
+    [
+        ({"format_version": 99}, "format version 99"),
+        ({"_target_": "os.system"}, "_target_ is not a setting"),
+        ({"format_version": 4, "classes": {"count": ["0"]}}, "its format has no task count"),
+    ],
 )
 def test_a_model_with_a_strange_description_is_refused(change, message, tmp_path):
     make_detector(make_network("model=small")).save(tmp_path)
@@ -91,5 +99,5 @@ def test_contrast_ignores_a_fixed_filter_and_the_padding():
     scaling, mels = make_network("model.contrast=true").scaling, make_batch([0]).mels + 0.01
     coloured = torch.nn.functional.pad(mels * torch.rand(128, 1).add(0.5), (0, 100))
     plain, padded = scaling(mels), scaling(coloured)
-    torch.testing.assert_close(padded[:, :, :626, 1], plain[..., 1], atol=0.02, rtol=0)
-    assert not padded[:, :, 626:, 1].any() and (padded[:, :, :626, 0] - plain[..., 0]).abs().max() > 1
+    torch.testing.assert_close(padded[:, 1, :, :626], plain[:, 1], atol=0.02, rtol=0)
+    assert not padded[:, 1, :, 626:].any() and (padded[:, 0, :, :626] - plain[:, 0]).abs().max() > 1

@@ -1,14 +1,10 @@
 """The tuned network and loss against the textbook implementation."""
 
-import copy
-
 import pytest
 import torch
 
 from benchmarks.textbook import Textbook, task_loss
-from mtl_sed.nn import chunks
-from mtl_sed.nn.layout import ChannelsLastConv
-from mtl_sed.nn.max_block import MaxBlock
+from mtl_sed.nn.fast import chunks
 from mtl_sed.training.objective import Consistency, LossSettings, Objective
 from mtl_sed.training.weighting import TaskWeights
 from tests.factories import DEVICES, make_batch, make_network, on_tensors
@@ -63,8 +59,8 @@ def step_both(ours, textbook, device, autocast=False):
     loss.backward()
 
     with torch.no_grad():
-        taught = textbook(ours.scaling(other)[..., 0])
-    expected = textbook(ours.scaling(batch.mels)[..., 0])
+        taught = textbook(ours.scaling(other)[:, 0])
+    expected = textbook(ours.scaling(batch.mels)[:, 0])
     events, acc = (
         task_loss(expected[task], taught[task], targets.frames[:2], targets.clip[2:3], 2)
         for task, targets in batch.targets.items()
@@ -105,23 +101,3 @@ def test_float32_and_bfloat16_stay_within_rounding(device, autocast, output_erro
         torch.cat([side[name].flatten() for name in gradients]) for side in (gradients, expected_gradients)
     )
     assert (found - wanted).norm() < gradient_error * wanted.norm()
-
-
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(
-    ("channels", "kernel", "pooling"), [(1, (3, 1), (8, 1)), (1, (3, 3), (3, 2)), (2, (3, 1), (4, 1))]
-)
-def test_max_blocks_equal_stock_layers_in_the_papers_order(channels, kernel, pooling, device):
-    torch.manual_seed(0)
-    block = MaxBlock(ChannelsLastConv(channels, 5, kernel), pooling, dropout=0, norm_momentum=0.1).to(device).double()
-    block.norm.weight.data.normal_()  # some negative, which turns a maximum into a minimum
-    conv = torch.nn.Conv2d(channels, 5, kernel, padding="same").to(device).double()
-    conv.load_state_dict(block.conv.state_dict())
-    stock = torch.nn.Sequential(conv, copy.deepcopy(block.norm), torch.nn.ReLU(), torch.nn.MaxPool2d(pooling))
-    for training in (True, False):
-        maps = (torch.randn(3, 16, 7, channels, dtype=torch.float64, device=device) + 2).requires_grad_()
-        found = block.train(training)(maps)
-        expected = stock.train(training)(maps.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
-        torch.testing.assert_close(found, expected)
-        pairs = ((found, block), (expected, stock))
-        torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), [maps, *m.parameters()]) for y, m in pairs))

@@ -74,8 +74,8 @@ def test_the_full_tagger_has_the_published_size_and_computes_panns_convolutions(
             x = functional.conv2d(x, tensors[f"conv_block{block}.conv{layer}.weight"], padding=1)
             x = norm(x, f"conv_block{block}.bn{layer}").relu()
         x = functional.avg_pool2d(x, (2, 2) if block <= 2 else (1, 2))
-    found = network.shared(network.scaling(mels))
-    torch.testing.assert_close(found.permute(0, 3, 2, 1), x, rtol=1e-3, atol=1e-3)
+    found = network.shared(network.scaling(mels), audible=None)
+    torch.testing.assert_close(found.mT, x, rtol=1e-3, atol=1e-3)
 
 
 def test_the_32_khz_weights_bring_their_own_front_end(tmp_path):

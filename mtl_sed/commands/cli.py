@@ -45,6 +45,7 @@ def _parser() -> argparse.ArgumentParser:
     detect.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU, if one works)")
     detect.add_argument("--float32", action="store_true", help="forgo bfloat16 on hardware that has it")
     detect.add_argument("--overwrite", action="store_true", help="replace earlier results")
+    _add_trust(detect)
 
     export = commands.add_parser("export", help="write a model from waveform to scores as ONNX, and check it")
     export.set_defaults(action=_export)
@@ -52,6 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument("--onnx", type=Path, required=True, metavar="FILE")
     export.add_argument("--device", default="cpu", help="for PyTorch's side of the check: cpu, cuda, cuda:N or auto")
     export.add_argument("--overwrite", action="store_true", help="replace an earlier export")
+    _add_trust(export)
 
     score = commands.add_parser("score", help="score any system's detections or frame scores")
     score.set_defaults(action=_score)
@@ -78,6 +80,17 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _add_trust(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--trust",
+        type=lambda text: text.replace(",", " ").split(),
+        action="extend",
+        default=[],
+        metavar="MODULE",
+        help="let the model import its own classes from this module, which runs its code; repeat it, or use commas",
+    )
+
+
 def _fraction(text: str) -> float:
     if not 0 <= float(text) <= 1:
         raise argparse.ArgumentTypeError(f"{text} is not between 0 and 1")
@@ -88,13 +101,13 @@ def _detect(arguments: argparse.Namespace) -> None:
     from mtl_sed.commands.detect import detect
 
     options = {name: getattr(arguments, name) for name in ("device", "threshold", "plot", "float32", "overwrite")}
-    detect(arguments.model, arguments.audio, arguments.out, arguments.format, **options)
+    detect(arguments.model, arguments.audio, arguments.out, arguments.format, trust=arguments.trust, **options)
 
 
 def _export(arguments: argparse.Namespace) -> None:
     from mtl_sed.commands.export import export
 
-    export(arguments.run, arguments.onnx, arguments.overwrite, arguments.device)
+    export(arguments.run, arguments.onnx, arguments.overwrite, arguments.device, arguments.trust)
 
 
 def _score(arguments: argparse.Namespace) -> None:

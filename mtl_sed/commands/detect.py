@@ -34,8 +34,9 @@ def detect(
     plot: bool,
     float32: bool,
     overwrite: bool,
+    trust: Collection[str] = (),
 ) -> None:
-    detector = Detector.load(model, choose_device(device, "--device cpu"))
+    detector = Detector.load(model, choose_device(device, "--device cpu"), trust=trust)
     if threshold is not None:
         detector = detector.at_threshold(threshold)
     names = find_audio(audio)

@@ -3,6 +3,8 @@
 import json
 import logging
 import warnings
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,8 +15,10 @@ import torch
 from mtl_sed.commands.detect import require_writable
 from mtl_sed.core.devices import choose_device
 from mtl_sed.core.errors import UserError, some
+from mtl_sed.core.parts import targets_in
 from mtl_sed.detection.detector import Detector
-from mtl_sed.detection.graph import OUTPUT_NAMES, WaveformToScores
+from mtl_sed.detection.graph import WaveformToScores
+from mtl_sed.detection.result import EVENTS, Detection, scores_name
 from mtl_sed.io.files import replacing
 
 log = logging.getLogger(__name__)
@@ -28,29 +32,52 @@ CHECKED_SHAPES = ((3, 0.37), (1, 1), (1, 3.1))
 TOLERANCE = 2e-3
 
 
-def export(run: Path, path: Path, overwrite: bool, device: str) -> None:
+def export(run: Path, path: Path, overwrite: bool, device: str, trust: Collection[str] = ()) -> None:
     if torch.__version__ < OLDEST_TORCH:
         raise UserError(f"export needs torch {OLDEST_TORCH} or later; copy model/ to an environment that has it")
     if missing := [library for library in LIBRARIES if not find_spec(library)]:
         raise UserError(f"export needs {some(missing)}: pip install {' '.join(missing)}, or the extra mtl-sed[onnx]")
     require_writable([path], overwrite)
-    detector = Detector.load(run, choose_device(device, "--device cpu"))
-    with replacing(path) as draft:
-        _write(Detector.load(run), draft)
+    detector = Detector.load(run, choose_device(device, "--device cpu"), trust=trust)
+    with replacing(path) as draft, _blaming_own_parts(detector):
+        _write(Detector.load(run, trust=trust), draft)
         if not (difference := _largest_difference(detector, draft)) <= TOLERANCE:
             raise UserError(f"ONNX Runtime's scores differ from PyTorch's by {difference:.2g}, so nothing was written")
     log.info("Wrote %s. Its scores in ONNX Runtime are within %.1e of PyTorch's.", path, difference)
 
 
+@contextmanager
+def _blaming_own_parts(detector: Detector) -> Iterator[None]:
+    """The package's own layers all export, so a failure of the exporter or the runtime comes from a user's."""
+    try:
+        yield
+    except (UserError, OSError):
+        raise
+    except Exception as error:
+        if not (targets := dict.fromkeys(targets_in(detector.network.settings.model_dump()))):
+            raise
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        reason = str(cause).strip().partition("\n")[0]
+        raise UserError(
+            f"{some(targets)} cannot be exported to ONNX, so nothing was written. A part has to use tensor operations "
+            "that ONNX has, for any number of clips, and must not branch on a tensor's values. The cause was "
+            f"{type(cause).__name__}: {reason}"
+        ) from error
+
+
 def _write(detector: Detector, path: Path) -> None:
     graph = WaveformToScores(detector.network, detector.post_processing.silence_absent).eval()
+    if len(names := {scores_name(task): task for task in graph.tasks}) < len(graph.tasks):
+        raise UserError(f"two of the tasks {some(graph.tasks)} would give outputs of one name; rename your own task")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():  # its warnings are about PyTorch's insides
         program = torch.onnx.export(
             graph,
             (torch.from_numpy(_probe(detector, *TRACED_SHAPE)),),
             input_names=["waveform"],
-            output_names=[OUTPUT_NAMES[task] for task in graph.tasks],
+            output_names=list(names),
             dynamic_shapes=[{0: "batch", 1: "samples"}],
             opset_version=OPSET,
             verbose=False,
@@ -79,14 +106,18 @@ def _largest_difference(detector: Detector, path: Path) -> float:
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     unfiltered = replace(detector, post_processing=detector.post_processing.unfiltered())
     rate, differences = detector.network.settings.features.sample_rate, []
+    tasks = detector.network.kept_tasks
     for shape in CHECKED_SHAPES:
         waveforms = _probe(detector, *shape)
         expected = [unfiltered(row, rate, float32=True, progress=False) for row in waveforms]
-        for output, found in zip(session.get_outputs(), session.run(None, {"waveform": waveforms}), strict=True):
-            rows = [getattr(detection, output.name) for detection in expected]
-            wanted = np.array([list(row.values()) if isinstance(row, dict) else row for row in rows])
+        for task, found in zip(tasks, session.run(list(map(scores_name, tasks)), {"waveform": waveforms}), strict=True):
+            wanted = np.array([_scores(detection, task) for detection in expected])
             differences.append(np.abs(found - wanted).max() if found.shape == wanted.shape else np.inf)
     return float(np.max(differences))
+
+
+def _scores(detection: Detection, task: str) -> np.ndarray | None:
+    return detection.frame_scores if task == EVENTS else np.array(list(detection.clip_scores[task].values()))
 
 
 def _probe(detector: Detector, recordings: int, clips: float) -> np.ndarray:

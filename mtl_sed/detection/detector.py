@@ -1,40 +1,43 @@
-"""A trained model: the network without its ACC branch, and all else that inference needs."""
+"""A trained model: the network without its auxiliary branches, and all else that inference needs."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Annotated, Any
 
 import numpy as np
 import safetensors
 import safetensors.torch
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from mtl_sed.core.batch import Batch, Outputs
 from mtl_sed.core.devices import choose_device, exact_float32
-from mtl_sed.core.errors import UserError, require_format
+from mtl_sed.core.errors import UserError, require_format, some
 from mtl_sed.core.features import MelMagnitudes
 from mtl_sed.core.labels import Clip
-from mtl_sed.core.parts import require_trusted
+from mtl_sed.core.parts import require_trusted, unless_empty
 from mtl_sed.core.settings import Settings
-from mtl_sed.core.tasks import built_in_specs
+from mtl_sed.core.tasks import BUILT_IN_TASKS, TaskSpec, built_in_specs
 from mtl_sed.detection.arrays import array_stream
 from mtl_sed.detection.inputs import find_audio
 from mtl_sed.detection.pipeline import Pipeline
-from mtl_sed.detection.result import Detection
+from mtl_sed.detection.result import EVENTS, Detection
 from mtl_sed.io.audio import read_mono
 from mtl_sed.io.digests import digest_of
 from mtl_sed.io.files import read_json, replacing, write_json
 from mtl_sed.io.streams import Stream, file_stream
 from mtl_sed.nn.blocks import Cnn14Block
-from mtl_sed.nn.network import Network, NetworkSettings
+from mtl_sed.nn.network import Network
 from mtl_sed.nn.precision import has_bfloat16
+from mtl_sed.nn.settings import NetworkSettings
 from mtl_sed.scoring.postprocessing import PostProcessing
 from mtl_sed.scoring.predictions import ClipOutput, Predictions
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 DESCRIPTION_FILE = "detector.json"
 WEIGHTS_FILE = "weights.safetensors"
 
@@ -42,9 +45,23 @@ WEIGHTS_FILE = "weights.safetensors"
 class _Description(Settings):
     format_version: int
     network: NetworkSettings
-    classes: dict[str, tuple[str, ...]]
+    tasks: Annotated[dict[str, TaskSpec], Field(min_length=1)]
+    built_for: Annotated[tuple[str, ...], unless_empty(tuple)]  # the tasks that a user's own network has layers for
     post_processing: PostProcessing
     weights_digest: str | None = None  # the start of the file's SHA-256, which formats before 4 lack
+
+
+class _EarlierClasses(Settings):
+    classes: dict[str, Annotated[tuple[str, ...], Field(min_length=1)]]
+
+
+def _with_tasks(stored: dict[str, Any], source: Path) -> dict[str, Any]:
+    """Formats before 5 have built-in tasks alone, and store only their classes."""
+    rest = dict(stored)
+    classes = _EarlierClasses.parse({"classes": rest.pop("classes", None)}, source).classes
+    if unknown := classes.keys() - BUILT_IN_TASKS:
+        raise UserError(f"{source} is damaged: its format has no task {some(sorted(unknown))}")
+    return rest | {"tasks": built_in_specs(classes)}
 
 
 def model_folder(path: Path) -> Path:
@@ -67,7 +84,7 @@ def score_clips(network: Network, mels: Tensor, audible: Tensor, tasks: Collecti
 def clip_outputs(outputs: Mapping[str, Outputs], audible: Tensor) -> list[ClipOutput]:
     """From a batch's probabilities."""
     by_task = {task: output.clip.cpu().numpy() for task, output in outputs.items()}
-    events = outputs["events"].frames if "events" in outputs else None
+    events = outputs[EVENTS].frames if EVENTS in outputs else None
     frames = None if events is None else events.cpu().numpy()
     return [
         ClipOutput(None if frames is None else frames[clip, :length], {task: by_task[task][clip] for task in by_task})
@@ -167,23 +184,25 @@ class Detector:
         for file, found in zip(files, outcomes, strict=True):
             if isinstance(found, UserError):
                 raise found
-            named = {"tags": found.tag_scores, "scene": found.scene_scores}
-            by_task = {task: np.array(list(scores.values())) for task, scores in named.items() if scores}
+            by_task = {task: np.array(list(scores.values())) for task, scores in found.clip_scores.items()}
             if found.frame_scores is not None:
-                by_task = {"events": found.frame_scores.max(0)} | by_task  # which silences nothing further
+                by_task = {EVENTS: found.frame_scores.max(0)} | by_task  # which silences nothing further
             outputs.append(ClipOutput(found.frame_scores, by_task))
             durations[file.name] = found.seconds
         return Predictions.of(outputs, durations, self.network.classes, self.network.settings.frame_seconds), durations
 
     def save(self, folder: str | Path) -> None:
         folder = Path(folder)
-        weights = {name: tensor.cpu().contiguous() for name, tensor in self.network.state_dict().items()}
+        # Each is copied, since the file format refuses weights that are tied.
+        state = self.network.state_dict()
+        weights = {name: t.to("cpu", copy=True, memory_format=torch.contiguous_format) for name, t in state.items()}
         with replacing(folder / WEIGHTS_FILE) as draft:
             draft.write_bytes(safetensors.torch.save(weights))
         description = _Description(
             format_version=FORMAT_VERSION,
             network=self.network.settings,
-            classes=self.network.classes,
+            tasks=self.network.tasks,
+            built_for=self.network.built_for,
             post_processing=self.post_processing,
             weights_digest=digest_of(folder / WEIGHTS_FILE),
         )
@@ -191,17 +210,22 @@ class Detector:
 
     @classmethod
     def load(cls, path: str | Path, device: str | torch.device = "cpu", *, trust: Collection[str] = ()) -> "Detector":
-        """From a run folder or its `model/`. Both files are plain data: nothing in them is run."""
+        """From a run folder or its `model/`. Both files are plain data.
+
+        A model with a user's own classes imports them, and so loads only if `trust` names their modules.
+        """
         device = choose_device(str(device), "device='cpu'")
         folder = model_folder(Path(path))
         description_path, weights_path = folder / DESCRIPTION_FILE, folder / WEIGHTS_FILE
         stored = read_json(description_path)
         version = stored.get("format_version") if isinstance(stored, dict) else None
-        if version not in (1, 2, 3):  # the fields that they lack have their behaviour as defaults
+        if version in (1, 2, 3, 4):  # The other fields that they lack have their behaviour as defaults.
+            stored = _with_tasks(stored, description_path)
+        else:
             require_format(version, FORMAT_VERSION, description_path)
-        require_trusted(stored, trust, folder)
         description = _Description.parse(stored, description_path)
-        network = Network(description.network, built_in_specs(description.classes))
+        require_trusted(description.network.model_dump(), trust, folder)
+        network = Network(description.network, description.tasks, description.built_for)
         _load_weights(network, weights_path, description.weights_digest)
         for block in network.modules():
             if isinstance(block, Cnn14Block):  # otherwise each pass copies weights of up to 150 MB into this order

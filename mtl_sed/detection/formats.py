@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from mtl_sed.core.labels import Event
-from mtl_sed.detection.result import Detection
+from mtl_sed.detection.result import EVENTS, Detection, scores_name
 from mtl_sed.io.annotations import EVENT_COLUMNS
 from mtl_sed.io.tables import as_text
 
@@ -26,7 +26,7 @@ def format_named(name: str, tasks: Collection[str]) -> Format:
         return Format(_json_entry, "[", ",", "]\n")
     if name == "audacity":
         return Format(_audacity_entry)
-    if "events" in tasks:
+    if EVENTS in tasks:
         return Format(_event_rows, _tsv([EVENT_COLUMNS]))
     columns = [column for task, column in (("tags", "event_labels"), ("scene", "scene_label")) if task in tasks]
     return Format(_file_row, _tsv([["filename", *columns]]))
@@ -57,10 +57,8 @@ def _tsv(rows: Iterable[Sequence[object]]) -> str:
 
 def _json_entry(name: str, detection: Detection) -> str:
     entry: dict[str, Any] = {"filename": name, "seconds": round(detection.seconds, 6)}
-    if detection.scene is not None:
-        entry |= {"scene": detection.scene, "scene_scores": _rounded(detection.scene_scores)}
-    if detection.tags is not None:
-        entry |= {"tags": detection.tags, "tag_scores": _rounded(detection.tag_scores)}
+    entry |= {key: value for key, value in (("scene", detection.scene), ("tags", detection.tags)) if value is not None}
+    entry |= {scores_name(task): _rounded(scores) for task, scores in detection.clip_scores.items()}
     if detection.classes:
         entry["events"] = [event._asdict() for event in detection]
     return json.dumps(entry) + "\n"

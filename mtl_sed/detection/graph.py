@@ -3,11 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from mtl_sed.detection.plain_layers import PlainMelMagnitudes, with_plain_layers
+from mtl_sed.detection.onnx_layers import ConvolvedMelMagnitudes, exportable
+from mtl_sed.detection.result import EVENTS
 from mtl_sed.detection.windows import Windowing
 from mtl_sed.nn.network import Network
-
-OUTPUT_NAMES = {"events": "frame_scores", "tags": "tag_scores", "scene": "scene_scores"}
 
 
 class WaveformToScores(nn.Module):
@@ -15,11 +14,11 @@ class WaveformToScores(nn.Module):
 
     def __init__(self, network: Network, silence_absent: bool) -> None:
         super().__init__()
-        self.network = with_plain_layers(network)
-        self.front_end = PlainMelMagnitudes(network.settings.features)
+        self.network = exportable(network)
+        self.front_end = ConvolvedMelMagnitudes(network.settings.features)
         self.windowing = Windowing(network.settings)
         self.silence_absent = silence_absent
-        self.tasks = [task for task in network.classes if task in OUTPUT_NAMES]
+        self.tasks = network.kept_tasks
         weights = torch.from_numpy(self.windowing.weights(self.windowing.frames))
         overhang = network.settings.clip_frames - len(weights)  # a frame that only a lone clip uses
         self.weights = nn.Buffer(nn.functional.pad(weights, (0, overhang), value=1))
@@ -44,10 +43,11 @@ class WaveformToScores(nn.Module):
 
         outputs = []
         for task in self.tasks:
-            scores = logits[task].probabilities(self.network.tasks[task].is_exclusive)
+            is_exclusive = self.network.tasks[task].is_exclusive
+            scores = logits[task].probabilities(is_exclusive)
             by_window = scores.clip.reshape(waveform.shape[0], -1, scores.clip.shape[-1])
-            if scores.frames is None:
-                outputs.append(by_window.mean(1) if task == "scene" else by_window.amax(1))
+            if task != EVENTS or scores.frames is None:
+                outputs.append(by_window.mean(1) if is_exclusive else by_window.amax(1))
             else:
                 by_frame = scores.frames.reshape(waveform.shape[0], -1, *scores.frames.shape[1:])
                 places = torch.where(audible, starts[:, None] + offsets, frames)

@@ -8,7 +8,7 @@ from mtl_sed.core.errors import UserError
 from mtl_sed.core.features import decibels, frames_covering
 from mtl_sed.detection.decoding import event_decoder
 from mtl_sed.detection.overview import Overview
-from mtl_sed.detection.result import Detection
+from mtl_sed.detection.result import EVENTS, Detection
 from mtl_sed.detection.stitching import Stitcher
 from mtl_sed.detection.windows import Window, Windowing
 from mtl_sed.nn.network import Network
@@ -17,19 +17,18 @@ from mtl_sed.scoring.predictions import ClipOutput
 
 
 class Recording:
-    """Its scene's scores are the mean of its windows', and its tags' are the highest."""
+    """A clip task's scores are the mean of its windows' if its classes are exclusive, and else the highest."""
 
     def __init__(self, network: Network, post_processing: PostProcessing, scores: bool, overview: bool) -> None:
         self.name = ""
         self.seconds = 0.0
         self.error: UserError | None = None
-        self._settings, self._classes, self._post_processing = network.settings, network.classes, post_processing
-        self._events = network.classes.get("events", ())
+        self._settings, self._tasks, self._post_processing = network.settings, network.tasks, post_processing
+        self._events = network.classes.get(EVENTS, ())
         self._stitcher = Stitcher(len(self._events))
         self._decoder = event_decoder(self._events, post_processing, scores) if self._events else None
         self._overview = Overview(network.settings.features.bands) if overview else None
-        self._scene_sums = np.zeros(len(network.classes.get("scene", ())))
-        self._tag_peaks = np.zeros(len(network.classes.get("tags", ())))
+        self._pooled = {name: np.zeros(len(network.classes[name])) for name in network.kept_tasks if name != EVENTS}
 
     def add(self, window: Window, mels: Tensor, output: ClipOutput) -> None:
         if not all(np.isfinite(scores).all() for scores in output.by_task.values()):
@@ -37,11 +36,12 @@ class Recording:
         if self.error:
             return
         if self._decoder and output.frames is not None:
-            ceiling = output.by_task["events"] if self._post_processing.silence_absent else 1.0
+            ceiling = output.by_task[EVENTS] if self._post_processing.silence_absent else 1.0
             weights = Windowing(self._settings).weights(window.frames)
             self._decoder.add(self._stitcher.add(window.start, output.frames, weights, ceiling))
-        self._scene_sums += output.by_task.get("scene", 0)
-        self._tag_peaks = np.maximum(self._tag_peaks, output.by_task.get("tags", 0))
+        for name, pooled in self._pooled.items():
+            pool = np.add if self._tasks[name].is_exclusive else np.maximum
+            self._pooled[name] = pool(pooled, output.by_task[name])
         if self._overview:
             self._overview.add(window.start * self._settings.time_stride, mels.float().numpy(force=True))
 
@@ -50,8 +50,8 @@ class Recording:
             return self.error
         decoder, frame_seconds, features = self._decoder, self._settings.frame_seconds, self._settings.features
         events = decoder.finish(self._stitcher.rest(), frame_seconds, self.seconds) if decoder else ()
-        scene_scores = self._named("scene", self._scene_sums / self._scene_sums.sum())
-        tag_scores = self._named("tags", self._tag_peaks)
+        clip_scores = {name: self._clip_scores(name) for name in self._pooled}
+        scene_scores, tag_scores = clip_scores.get("scene", {}), clip_scores.get("tags", {})
         tags = tuple(tag for tag, score in tag_scores.items() if score > self._post_processing.threshold)
         levels = None
         if self._overview:
@@ -62,13 +62,13 @@ class Recording:
             seconds=self.seconds,
             scene=max(scene_scores, key=scene_scores.__getitem__, default=None),
             tags=tags if tag_scores else None,
-            scene_scores=scene_scores,
-            tag_scores=tag_scores,
+            clip_scores=clip_scores,
             classes=self._events,
             frame_seconds=frame_seconds,
             frame_scores=decoder.frame_scores if decoder else None,
             overview=levels,
         )
 
-    def _named(self, task: str, scores: np.ndarray) -> dict[str, float]:
-        return dict(zip(self._classes.get(task, ()), scores.tolist(), strict=True))
+    def _clip_scores(self, name: str) -> dict[str, float]:
+        task, pooled = self._tasks[name], self._pooled[name]
+        return dict(zip(task.classes, (pooled / pooled.sum() if task.is_exclusive else pooled).tolist(), strict=True))

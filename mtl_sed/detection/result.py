@@ -6,6 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+EVENTS = "events"  # the task whose frames are decoded; every other task gives scores for the whole recording
+
+
+def scores_name(task: str) -> str:
+    """What JSON and ONNX call a task's scores."""
+    return {EVENTS: "frame_scores", "tags": "tag_scores"}.get(task, f"{task}_scores")
+
 
 class DetectedEvent(NamedTuple):
     label: str
@@ -22,12 +29,19 @@ class Detection(Sequence[DetectedEvent]):
     seconds: float
     scene: str | None
     tags: tuple[str, ...] | None  # a tagger's classes that pass the threshold
-    scene_scores: dict[str, float] = field(repr=False)
-    tag_scores: dict[str, float] = field(repr=False)
+    clip_scores: dict[str, dict[str, float]] = field(repr=False)  # by task and class, for all tasks but events
     classes: tuple[str, ...] = field(repr=False)  # of events
     frame_seconds: float = field(repr=False)
     frame_scores: np.ndarray | None = field(repr=False)  # (frames, classes), as they are thresholded
     overview: np.ndarray | None = field(repr=False)  # (bands, columns) in decibels
+
+    @property
+    def scene_scores(self) -> dict[str, float]:
+        return self.clip_scores.get("scene", {})
+
+    @property
+    def tag_scores(self) -> dict[str, float]:
+        return self.clip_scores.get("tags", {})
 
     def __len__(self) -> int:
         return len(self.events)

@@ -8,7 +8,7 @@ import numpy as np
 
 from mtl_sed.core.features import frames_covering
 from mtl_sed.io.streams import Stream
-from mtl_sed.nn.network import NetworkSettings
+from mtl_sed.nn.settings import NetworkSettings
 
 OVERLAP = 0.05  # of a window
 EXCESS_SECONDS = 0.02  # audio that is at most this much longer than a clip is one clip, as in test scoring

@@ -1,1 +1,1 @@
-"""Networks and their layers. Feature maps are laid out (clips, bands, frames, channels)."""
+"""Networks and their layers. Feature maps are laid out (clips, channels, bands, frames)."""

@@ -1,66 +1,57 @@
-"""Stacks of convolutional blocks."""
+"""The papers' blocks. Each maps (clips, channels, bands, frames) to the same, pooled by (bands, frames)."""
 
-import math
-from collections.abc import Sequence
-from typing import Literal, NamedTuple, Self
-
-import torch
-from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
 
-from mtl_sed.core.settings import Settings
-from mtl_sed.nn.dynamic_conv import FrequencyDynamicConv
-from mtl_sed.nn.gated_pool import GatedPool
-from mtl_sed.nn.layout import ChannelsLastConv, channels_first, channels_last
-from mtl_sed.nn.max_block import MaxBlock
-from mtl_sed.nn.norm import BatchNorm
-
-BlockKind = Literal["gated", "dynamic", "max", "cnn14"]
+GATE_NORM_EPSILON = 1e-3
 
 
-class Block(NamedTuple):
-    kind: BlockKind
-    kernel: tuple[int, int]
-    channels: int
-    pooling: tuple[int, int]  # bands, frames
+class PaddedConv(nn.Conv2d):
+    """A convolution that keeps the number of bands and frames."""
+
+    def __init__(self, channels_in: int, channels: int, kernel: tuple[int, int] = (3, 3), bias: bool = True) -> None:
+        super().__init__(channels_in, channels, kernel, padding=(kernel[0] // 2, kernel[1] // 2), bias=bias)
 
 
-class StackSettings(Settings):
-    """One entry of each list per block."""
+class GatedPool(nn.Module):
+    """Batch norm, a gated linear unit, dropout and average pooling."""
 
-    block: BlockKind
-    kernel: tuple[PositiveInt, PositiveInt] = (3, 3)  # bands, frames
-    channels: tuple[PositiveInt, ...]
-    band_pooling: tuple[PositiveInt, ...]
-    time_pooling: tuple[PositiveInt, ...]
+    def __init__(self, channels: int, pooling: tuple[int, int], dropout: float, norm_momentum: float) -> None:
+        super().__init__()
+        self.norm = nn.BatchNorm2d(channels, eps=GATE_NORM_EPSILON, momentum=norm_momentum)
+        self.linear = nn.Linear(channels, channels)
+        self.dropout = nn.Dropout(dropout)
+        self.pooling = pooling
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if not len(self.channels) == len(self.band_pooling) == len(self.time_pooling):
-            raise ValueError("channels, band_pooling and time_pooling must have the same length")
-        if any(size % 2 == 0 for size in self.kernel) or (self.block != "max" and self.kernel != (3, 3)):
-            raise ValueError("kernel must be odd for max blocks, and [3, 3] for the others")
-        return self
-
-    @property
-    def blocks(self) -> list[Block]:
-        poolings = zip(self.band_pooling, self.time_pooling, strict=True)
-        return [Block(self.block, self.kernel, *block) for block in zip(self.channels, poolings, strict=True)]
-
-    @property
-    def band_stride(self) -> int:
-        return math.prod(self.band_pooling)
-
-    @property
-    def time_stride(self) -> int:
-        return math.prod(self.time_pooling)
+    def forward(self, maps: Tensor) -> Tensor:
+        normalised = self.norm(maps).movedim(1, -1)
+        gated = self.dropout(self.linear(normalised) * normalised.sigmoid())
+        return nn.functional.avg_pool2d(gated.movedim(-1, 1), self.pooling)
 
 
-class GatedBlock(nn.Sequential):
+class GatedBlock(nn.Module):
+    """The block of the DCASE baseline, and with a frequency-dynamic convolution that of the FDY-CRNN."""
+
     def __init__(self, conv: nn.Module, pool: GatedPool) -> None:
         super().__init__()
         self.conv = conv
         self.pool = pool
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return self.pool(self.conv(maps))
+
+
+class MaxBlock(nn.Module):
+    """The block of the events-and-scenes network (Tonami et al., 2019)."""
+
+    def __init__(self, conv: PaddedConv, pooling: tuple[int, int], dropout: float, norm_momentum: float) -> None:
+        super().__init__()
+        self.conv = conv
+        self.norm = nn.BatchNorm2d(conv.out_channels, momentum=norm_momentum)
+        self.pool = nn.MaxPool2d(pooling)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return self.dropout(self.pool(self.norm(self.conv(maps)).relu()))
 
 
 class Cnn14Block(nn.Module):
@@ -70,29 +61,14 @@ class Cnn14Block(nn.Module):
         self, channels_in: int, channels: int, pooling: tuple[int, int], dropout: float, norm_momentum: float
     ) -> None:
         super().__init__()
-        self.conv1 = ChannelsLastConv(channels_in, channels, bias=False)
-        self.bn1 = BatchNorm(channels, momentum=norm_momentum)
-        self.conv2 = ChannelsLastConv(channels, channels, bias=False)
-        self.bn2 = BatchNorm(channels, momentum=norm_momentum)
+        self.conv1 = PaddedConv(channels_in, channels, bias=False)
+        self.bn1 = nn.BatchNorm2d(channels, momentum=norm_momentum)
+        self.conv2 = PaddedConv(channels, channels, bias=False)
+        self.bn2 = nn.BatchNorm2d(channels, momentum=norm_momentum)
         self.pool = nn.AvgPool2d(pooling)
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, maps: Tensor) -> Tensor:
-        for conv, norm in ((self.conv1, self.bn1), (self.conv2, self.bn2)):
-            maps = channels_last(torch.relu_(norm(channels_first(conv(maps)))))
-        return channels_last(self.dropout(self.pool(channels_first(maps))))
-
-
-def build_stack(layout: Sequence[Block], channels_in: int, dropout: float, norm_momentum: float) -> nn.Sequential:
-    blocks = nn.Sequential()
-    for kind, kernel, channels, pooling in layout:
-        rest = (pooling, dropout, norm_momentum)
-        if kind == "max":
-            blocks.append(MaxBlock(ChannelsLastConv(channels_in, channels, kernel), *rest))
-        elif kind == "cnn14":
-            blocks.append(Cnn14Block(channels_in, channels, *rest))
-        else:
-            conv = FrequencyDynamicConv if kind == "dynamic" else ChannelsLastConv
-            blocks.append(GatedBlock(conv(channels_in, channels), GatedPool(channels, *rest)))
-        channels_in = channels
-    return blocks
+        maps = self.bn1(self.conv1(maps)).relu_()
+        maps = self.bn2(self.conv2(maps)).relu_()
+        return self.dropout(self.pool(maps))

@@ -7,7 +7,7 @@ from torch.nn.functional import logsigmoid
 
 from mtl_sed.core.batch import Outputs
 from mtl_sed.core.settings import Settings
-from mtl_sed.nn.gru import BiGru
+from mtl_sed.core.tasks import TaskSpec
 
 
 class FrameHeadSettings(Settings):
@@ -15,9 +15,6 @@ class FrameHeadSettings(Settings):
     gru_layers: PositiveInt
     hidden_units: PositiveInt | None
     attention: bool  # otherwise a clip's score is its highest frame's
-
-    def gru(self, features: int) -> BiGru:
-        return BiGru(features, self.gru_units, self.gru_layers)
 
 
 class ClipHeadSettings(Settings):
@@ -31,20 +28,31 @@ def _classifier(features: int, hidden_units: int | None, classes: int) -> nn.Mod
     return nn.Sequential(nn.Linear(features, hidden_units), nn.ReLU(), nn.Linear(hidden_units, classes))
 
 
-class FrameHead(nn.Module):
-    """A BiGRU, a sigmoid layer for frames, and pooling of the frames into clip scores."""
+def _last_layer(classifier: nn.Module) -> nn.Module:
+    return classifier[-1] if isinstance(classifier, nn.Sequential) else classifier
 
-    def __init__(self, settings: FrameHeadSettings, gru: nn.Module, classes: int, dropout: float) -> None:
+
+class FrameHead(nn.Module):
+    """A sequence model, a classifier for frames, and pooling of the frames into clip scores."""
+
+    def __init__(
+        self, settings: FrameHeadSettings, gru: nn.Module | None, features: int, task: TaskSpec, dropout: float
+    ) -> None:
+        """`gru` is any sequence model, or None if the tasks share theirs. `features` are those that it gives."""
         super().__init__()
+        self.is_exclusive = task.is_exclusive
         self.gru = gru
         self.dropout = nn.Dropout(dropout)
-        self.frames = _classifier(2 * settings.gru_units, settings.hidden_units, classes)
-        self.attention = nn.Linear(2 * settings.gru_units, classes) if settings.attention else None
+        self.frames = _classifier(features, settings.hidden_units, len(task.classes))
+        has_attention = settings.attention and not task.is_exclusive
+        self.attention = nn.Linear(features, len(task.classes)) if has_attention else None
 
     def forward(self, sequence: Tensor, audible: Tensor) -> Outputs:
         """(clips, frames, features) and (clips, frames)."""
-        states = self.dropout(self.gru(sequence))
+        states = self.dropout(sequence if self.gru is None else self.gru(sequence, audible))
         frames, padding = self.frames(states), ~audible[..., None]
+        if self.is_exclusive:  # The softmax of these clip logits is the mean of the frames' probabilities.
+            return Outputs(frames, frames.log_softmax(-1).masked_fill(padding, -torch.inf).logsumexp(1))
         if self.attention is None:
             return Outputs(frames, frames.masked_fill(padding, -torch.inf).amax(1))
         log_weights = self.attention(states).log_softmax(-1).masked_fill(padding, -torch.inf)
@@ -52,6 +60,10 @@ class FrameHead(nn.Module):
         present = (log_weights + logsigmoid(frames)).logsumexp(1)
         absent = (log_weights + logsigmoid(-frames)).logsumexp(1)
         return Outputs(frames, present - absent)
+
+    def class_layers(self) -> list[nn.Module]:
+        """Those that have a row for each class."""
+        return [_last_layer(self.frames), *([] if self.attention is None else [self.attention])]
 
 
 class ClipHead(nn.Module):
@@ -69,3 +81,7 @@ class ClipHead(nn.Module):
             weights = nn.functional.adaptive_avg_pool1d(audible.to(sequence.dtype), sequence.shape[1])[..., None]
             summary = (weights * sequence).sum(1) / weights.sum(1)
         return Outputs(None, self.clip(self.dropout(summary)))
+
+    def class_layers(self) -> list[nn.Module]:
+        """Those that have a row for each class."""
+        return [_last_layer(self.clip)]

@@ -89,9 +89,11 @@ class Cnn14Weights:
     def load_into(self, network: Network) -> None:
         """Every convolution and norm tensor, on both sides, or nothing."""
         ours = {
-            name.replace("scaling.norm", "bn0"): t for name, t in network.state_dict().items() if "scaling.n" in name
+            name.replace("scaling.norm", "bn0"): t
+            for name, t in network.state_dict().items()
+            if name.startswith("scaling.norm")
         }
-        for index, block in enumerate(network.shared, 1):
+        for index, block in enumerate(network.shared.children(), 1):
             # PANNs' maps have time before frequency.
             ours |= {f"conv_block{index}.{name}": t.mT if t.ndim == 4 else t for name, t in block.state_dict().items()}
         theirs = {name: tensor for name, tensor in self.tensors.items() if name.startswith(("bn0.", "conv_block"))}

@@ -1,42 +1,49 @@
 """Starting a network from a trained one that has other classes or tasks."""
 
-import torch
-from torch import nn
+from collections.abc import Mapping
 
-from mtl_sed.nn.network import Network
+import torch
+from torch import Tensor, nn
+
+from mtl_sed.nn.network import Branch, Network
 
 
 @torch.no_grad()
 def transfer(trained: Network, network: Network) -> list[str]:
-    """Both have the same layers. Returns the main task's classes that are new, whose outputs stay as they are.
+    """Both have the same settings. Returns the main task's classes that are new, whose outputs stay as they are.
 
     A branch that the trained network lacks, such as ACC's, starts from one of the same kind.
     """
     network.scaling.load_state_dict(trained.scaling.state_dict())
-    network.shared.load_state_dict(trained.shared.state_dict())
-    new = {task: list(classes) for task, classes in network.classes.items()}
-    for task, classes in network.classes.items():
-        alike = [
-            name for name, other in trained.tasks.items() if other.is_exclusive == network.tasks[task].is_exclusive
-        ]
+    _load_what_fits(network.shared, trained.shared.state_dict())
+    new = {name: list(classes) for name, classes in network.classes.items()}
+    for name, task in network.tasks.items():
+        ours = network.branches[name]
+        assert isinstance(ours, Branch)
+        alike = [other for other, branch in trained.branches.items() if type(branch.head) is type(ours.head)]
         if not alike:
             continue
-        source = task if task in alike else alike[0]
-        theirs, ours = trained.branches[source], network.branches[task]
-        known = {label: row for row, label in enumerate(trained.classes[source])} if task != "acc" else {}
-        state, fresh = theirs.state_dict(), ours.state_dict()
-        for name in _class_tensors(ours):
-            rows = [state[name][known[c]] if c in known else fresh[name][row] for row, c in enumerate(classes)]
-            state[name] = torch.stack(rows)
-        ours.load_state_dict(state)
-        new[task] = [label for label in classes if label not in known]
+        source = name if name in alike else alike[0]
+        # An auxiliary task's classes mean something else than the trained ones, even where they have the same names.
+        known = {label: row for row, label in enumerate(trained.classes[source])} if task.is_kept else {}
+        state, fresh = trained.branches[source].state_dict(), ours.state_dict()
+        for key in _class_tensors(ours):
+            if (theirs := state.pop(key, None)) is not None and theirs.shape[1:] == fresh[key].shape[1:]:
+                rows = [theirs[known[c]] if c in known else fresh[key][row] for row, c in enumerate(task.classes)]
+                state[key] = torch.stack(rows)
+        _load_what_fits(ours, state)
+        new[name] = [label for label in task.classes if label not in known]
     return new[network.main_task]
 
 
-def _class_tensors(branch: nn.Module) -> list[str]:
-    """Those with a row for each class: of the last layer of each of the head's classifiers."""
-    linear = (
-        name for name, layer in branch.named_modules() if isinstance(layer, nn.Linear) and name.startswith("head")
-    )
-    last = {name.split(".")[1]: name for name in linear}
-    return [f"{name}.{tensor}" for name in last.values() for tensor in ("weight", "bias")]
+def _class_tensors(branch: Branch) -> list[str]:
+    """The names of those with a row for each class."""
+    layers = branch.head.class_layers()
+    return [f"{name}.{key}" for name, layer in branch.named_modules() if layer in layers for key in layer.state_dict()]
+
+
+def _load_what_fits(module: nn.Module, state: Mapping[str, Tensor]) -> None:
+    """A user's own network may have other layers for other tasks, and those stay as they are."""
+    fresh = module.state_dict()
+    fitting = {key: state[key] for key in fresh if key in state and state[key].shape == fresh[key].shape}
+    module.load_state_dict(fresh | fitting)

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from numba import prange
 
-from mtl_sed.nn.kernels.compiling import inlined, kernel, unravelled
-from mtl_sed.nn.kernels.products import linear_map, multiply
-from mtl_sed.nn.kernels.vectors import LANES, load, store, total, zeros
+from mtl_sed.nn.fast.kernels.compiling import inlined, kernel, unravelled
+from mtl_sed.nn.fast.kernels.products import linear_map, multiply
+from mtl_sed.nn.fast.kernels.vectors import LANES, load, store, total, zeros
 
 FRAMES, POINTS = 4, 6  # of a tile, before and after the transform
 INPUT = np.array(

@@ -1,31 +1,27 @@
-"""The layers that have their own kernels, in stock operations on the same parameters, for export."""
+"""The two layers that export writes in its own way: the GRU and the Fourier transform."""
 
 import copy
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from mtl_sed.core.features import FeatureSettings, MelMagnitudes
-from mtl_sed.nn.dynamic_conv import KERNELS, TEMPERATURE, FrequencyDynamicConv
-from mtl_sed.nn.layout import channels_first, channels_last
-from mtl_sed.nn.max_block import MaxBlock
+from mtl_sed.nn.fast.swap import use_plain_forms
+from mtl_sed.nn.gru import BiGru
 from mtl_sed.nn.network import Network
 
 
-def with_plain_layers(network: Network) -> Network:
-    """Shares the network's parameters, and leaves it as it is."""
-    plain = copy.deepcopy(network, {id(parameter): parameter for parameter in network.parameters()})
-    forms: dict[type, Any] = {FrequencyDynamicConv: _PlainDynamicConv, MaxBlock: _PlainMaxBlock, nn.GRU: _OnnxGru}
+def exportable(network: Network) -> Network:
+    """In plain layers. It shares the network's parameters, and leaves it as it is."""
+    plain = use_plain_forms(copy.deepcopy(network, {id(parameter): parameter for parameter in network.parameters()}))
     for parent in list(plain.modules()):
         for name, layer in list(parent.named_children()):
-            for kind, form in forms.items():
-                if isinstance(layer, kind):
-                    parent.add_module(name, form(layer))
+            if type(layer) is BiGru:
+                parent.add_module(name, _OnnxGru(layer))
     return plain.eval()
 
 
-class PlainMelMagnitudes(MelMagnitudes):
+class ConvolvedMelMagnitudes(MelMagnitudes):
     """The Fourier transform as a convolution, which every runtime has, and for any window size."""
 
     def __init__(self, settings: FeatureSettings) -> None:
@@ -38,28 +34,6 @@ class PlainMelMagnitudes(MelMagnitudes):
         parts = nn.functional.conv1d(waveform[:, None], self.basis, stride=self.settings.hop)
         real, imaginary = (parts * parts).chunk(2, 1)
         return real + imaginary
-
-
-class _PlainDynamicConv(nn.Module):
-    def __init__(self, conv: FrequencyDynamicConv) -> None:
-        super().__init__()
-        self.attention = conv.attention
-        self.weight = nn.Buffer(conv.kernels.detach().permute(0, 4, 3, 1, 2).flatten(0, 1))
-
-    def forward(self, maps: Tensor) -> Tensor:
-        maps = channels_first(maps)
-        weights = (self.attention(maps.mean(3)) / TEMPERATURE).softmax(1)
-        outputs = nn.functional.conv2d(maps, self.weight, padding=1).unflatten(1, (KERNELS, -1))
-        return channels_last((outputs * weights[:, :, None, :, None]).sum(1))
-
-
-class _PlainMaxBlock(nn.Module):
-    def __init__(self, block: MaxBlock) -> None:
-        super().__init__()
-        self.conv, self.norm, self.pooling = block.conv, block.norm, block.pool.kernel_size
-
-    def forward(self, maps: Tensor) -> Tensor:
-        return channels_last(nn.functional.max_pool2d(self.norm(channels_first(self.conv(maps))), self.pooling).relu())
 
 
 class _OnnxGru(nn.Module):
@@ -77,7 +51,7 @@ class _OnnxGru(nn.Module):
             )
             self.layers.append(nn.ParameterList([inputs, hidden, torch.cat(biases, 1)]))
 
-    def forward(self, sequence: Tensor) -> Tensor:
+    def forward(self, sequence: Tensor, audible: Tensor | None = None) -> Tensor:
         states = sequence.transpose(0, 1)
         for weights in self.layers:
             by_direction = torch.onnx.ops.symbolic(

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numba import prange
 
-from mtl_sed.nn.kernels.activations import sigmoid
-from mtl_sed.nn.kernels.compiling import inlined, kernel
-from mtl_sed.nn.kernels.products import multiply
-from mtl_sed.nn.kernels.vectors import LANES, load, store
+from mtl_sed.nn.fast.kernels.activations import sigmoid
+from mtl_sed.nn.fast.kernels.compiling import inlined, kernel
+from mtl_sed.nn.fast.kernels.products import multiply
+from mtl_sed.nn.fast.kernels.vectors import LANES, load, store
 
 
 @inlined

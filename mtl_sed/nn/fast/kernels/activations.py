@@ -8,8 +8,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from mtl_sed.nn.kernels.compiling import FUSABLE, intrinsic
-from mtl_sed.nn.kernels.vectors import LANES, WORDS, constant, spread
+from mtl_sed.nn.fast.kernels.compiling import FUSABLE, intrinsic
+from mtl_sed.nn.fast.kernels.vectors import LANES, WORDS, constant, spread
 
 LARGEST_POWER = 60
 ROUNDER = 1.5 * 2**23 + 127  # adding it rounds a float32 to a whole number, and leaves its exponent in the low bits

@@ -9,8 +9,8 @@ from numba import types
 from numba.core import cgutils
 from torch import Tensor
 
-from mtl_sed.nn.kernels.compiling import FUSABLE, HEIGHT, inlined, intrinsic
-from mtl_sed.nn.kernels.vectors import LANES, constant, scalar_at, spread, vector_at
+from mtl_sed.nn.fast.kernels.compiling import FUSABLE, HEIGHT, inlined, intrinsic
+from mtl_sed.nn.fast.kernels.vectors import LANES, constant, scalar_at, spread, vector_at
 
 
 def panels(matrix: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.extending import models, overload, register_model
 from torch import Tensor, nn
 
-from mtl_sed.nn.kernels.compiling import FUSABLE, intrinsic
+from mtl_sed.nn.fast.kernels.compiling import FUSABLE, intrinsic
 
 LANES = 16
 WORDS = ir.VectorType(ir.IntType(32), LANES)

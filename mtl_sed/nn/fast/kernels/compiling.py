@@ -23,6 +23,11 @@ PRANGE_ALONE = ParallelOptions({"numpy": False, "setitem": False, "fusion": Fals
 EDITION = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))), HEIGHT)
 
 
+def suits_kernels(tensor: Tensor) -> bool:
+    """They run on the CPU and have no float16, and `torch.compile` cannot see into them."""
+    return tensor.is_cpu and tensor.dtype != torch.float16 and not torch.compiler.is_compiling()
+
+
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """Its `prange` loop runs on PyTorch's number of threads. Tensors arrive as arrays, and bfloat16 as uint16."""
     function.__qualname__ += f"_{EDITION:x}"

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import prange
 
-from mtl_sed.nn.kernels.activations import dropped, sigmoid
-from mtl_sed.nn.kernels.compiling import HEIGHT, inlined, kernel
-from mtl_sed.nn.kernels.products import multiply
-from mtl_sed.nn.kernels.vectors import LANES, load, store, zeros
+from mtl_sed.nn.fast.kernels.activations import dropped, sigmoid
+from mtl_sed.nn.fast.kernels.compiling import HEIGHT, inlined, kernel
+from mtl_sed.nn.fast.kernels.products import multiply
+from mtl_sed.nn.fast.kernels.vectors import LANES, load, store, zeros
 
 WINDOWS = 32  # in a stretch; a multiple of HEIGHT
 

@@ -10,10 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from mtl_sed.distributed import ranks
-from mtl_sed.nn.kernels import gate
-from mtl_sed.nn.kernels.products import panels
-from mtl_sed.nn.kernels.vectors import widened
-from mtl_sed.nn.norm import BatchNorm
+from mtl_sed.nn.blocks import GatedPool
+from mtl_sed.nn.fast.kernels import gate
+from mtl_sed.nn.fast.kernels.compiling import suits_kernels
+from mtl_sed.nn.fast.kernels.products import panels
+from mtl_sed.nn.fast.kernels.vectors import widened
+from mtl_sed.nn.fast.layout import channels_first, channels_last
+from mtl_sed.nn.norm import batch_moments, running_moments
 
 BACKWARD_TASKS = 64  # each has its own copy of the weight's gradient
 
@@ -29,11 +32,19 @@ class _Pass(NamedTuple):
     layout: gate.Layout
 
 
-def fused_gate(y: Tensor, norm: BatchNorm, linear: nn.Linear, pooling: tuple[int, int], dropout: float) -> Tensor:
+class FastGatedPool(GatedPool):
+    def forward(self, maps: Tensor) -> Tensor:
+        if not suits_kernels(maps):
+            return super().forward(maps)
+        dropout = self.dropout.p if self.dropout.training else 0.0
+        return channels_first(_gated(channels_last(maps), self.norm, self.linear, self.pooling, dropout))
+
+
+def _gated(y: Tensor, norm: nn.BatchNorm2d, linear: nn.Linear, pooling: tuple[int, int], dropout: float) -> Tensor:
     """(clips, bands, frames, channels) -> the same, pooled."""
     clips, bands, _, channels = y.shape
     rows = widened(y).flatten(0, 1)
-    mean, variance, points = _moments(rows, norm) if norm.training else (norm.running_mean, norm.running_var, None)
+    mean, variance, points = _moments(rows, norm) if norm.training else (*running_moments(norm), None)
     call = _Pass(
         widened(mean),
         widened((variance + norm.eps).rsqrt()),
@@ -47,11 +58,11 @@ def fused_gate(y: Tensor, norm: BatchNorm, linear: nn.Linear, pooling: tuple[int
     return pooled.unflatten(0, (clips, -1))[..., :channels]
 
 
-def _moments(rows: Tensor, norm: BatchNorm) -> tuple[Tensor, Tensor, Tensor]:
+def _moments(rows: Tensor, norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor, Tensor]:
     sums = norm.weight.new_zeros(len(rows), 2, rows.shape[-1])
     gate.sums_and_squares(rows, sums)
-    mean, variance, points = norm.moments(
-        rows.shape[:2].numel(), *sums.sum(0, dtype=torch.float64)[:, : norm.num_features]
+    mean, variance, points = batch_moments(
+        norm, rows.shape[:2].numel(), *sums.sum(0, dtype=torch.float64)[:, : norm.num_features]
     )
     return mean, variance, points[0]
 

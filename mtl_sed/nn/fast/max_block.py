@@ -1,30 +1,28 @@
-"""The events-and-scenes network's block: convolution, batch norm, ReLU and max pooling."""
+"""A max block that pools before its ReLU, and that never stores the full-size map of a one-channel input."""
 
 import torch
 from torch import Tensor, nn
 
-from mtl_sed.nn.chunks import clip_chunks
-from mtl_sed.nn.layout import ChannelsLastConv, channels_first, channels_last
-from mtl_sed.nn.norm import BatchNorm
+from mtl_sed.nn.blocks import MaxBlock
+from mtl_sed.nn.fast.chunks import clip_chunks
+from mtl_sed.nn.fast.layout import channels_first, channels_last
+from mtl_sed.nn.norm import batch_moments, running_moments
 from mtl_sed.nn.precision import without_autocast
 
 
-class MaxBlock(nn.Module):
-    def __init__(self, conv: ChannelsLastConv, pooling: tuple[int, int], dropout: float, norm_momentum: float) -> None:
-        super().__init__()
-        self.conv = conv
-        self.norm = BatchNorm(conv.out_channels, momentum=norm_momentum)
-        self.pool = nn.MaxPool2d(pooling, return_indices=True)
-        self.dropout = nn.Dropout(dropout)
-
+class FastMaxBlock(MaxBlock):
     def forward(self, maps: Tensor) -> Tensor:
-        """(clips, bands, frames, channels). ReLU and pooling commute, and pooling first is cheaper."""
+        """ReLU and pooling commute, and pooling first is cheaper."""
         if self.conv.in_channels == 1:
             with without_autocast(maps):
-                pooled = self._pooled_from_one_channel(maps[..., 0])
+                pooled = self._pooled_from_one_channel(maps[:, 0].to(self.conv.weight.dtype))
         else:
-            pooled = channels_last(self.pool(self.norm(channels_first(self.conv(maps))))[0])
-        return self.dropout(pooled.relu())
+            pooled = channels_last(self._pooled(self.norm(self.conv(maps)))[0])
+        return channels_first(self.dropout(pooled.relu()))
+
+    def _pooled(self, maps: Tensor) -> tuple[Tensor, Tensor]:
+        """With the places of the maxima."""
+        return nn.functional.max_pool2d(maps, self.pool.kernel_size, return_indices=True)
 
     def _pooled_from_one_channel(self, image: Tensor) -> Tensor:
         """The same function without storing the full-size map, which is most of the network's memory and time.
@@ -39,7 +37,7 @@ class MaxBlock(nn.Module):
         for chunk in clip_chunks(image, bands * frames * len(weight)):
             with torch.no_grad():
                 responses = (patches[chunk] @ weight.T).unflatten(1, (bands, frames))
-                winners = channels_last(self.pool(channels_first(responses))[1])
+                winners = channels_last(self._pooled(channels_first(responses))[1])
             taps = (tap.gather(1, winners.flatten(1)).view_as(winners) for tap in patches[chunk].unbind(-1))
             pooled.append(sum((tap * column for tap, column in zip(taps, weight.T, strict=True)), bias))
         return torch.cat(pooled)
@@ -47,13 +45,15 @@ class MaxBlock(nn.Module):
     def _with_norm_folded_in(self, patches: Tensor) -> tuple[Tensor, Tensor]:
         """The weight (channels, taps) and bias of convolution and norm together, from patches (points, taps)."""
         norm, weight, bias = self.norm, self.conv.weight.flatten(1), self.conv.bias
-        mean, variance = norm.running_mean, norm.running_var
+        mean, variance = running_moments(norm)
         assert bias is not None
-        if self.training:
+        if norm.training:
             exact_weight, exact_patches, points = weight.double(), patches.double(), len(patches)
             centred = exact_patches - (centre := exact_patches.mean(0))
             covariance = centred.T @ centred / points  # torch.cov would wait for a GPU
             own_mean, own_variance = exact_weight @ centre + bias, ((exact_weight @ covariance) * exact_weight).sum(1)
-            mean, variance, _ = norm.moments(points, points * own_mean, points * (own_variance + own_mean.square()))
+            mean, variance, _ = batch_moments(
+                norm, points, points * own_mean, points * (own_variance + own_mean.square())
+            )
         scale = norm.weight * (variance + norm.eps).rsqrt()
         return weight * scale[:, None], (bias - mean) * scale + norm.bias

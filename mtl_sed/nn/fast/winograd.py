@@ -7,19 +7,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mtl_sed.nn.chunks import clip_chunks
-from mtl_sed.nn.kernels.compiling import HEIGHT
-from mtl_sed.nn.kernels.vectors import LANES
-from mtl_sed.nn.kernels.winograd import FRAMES, POINTS, convolve, kernel_gradients, transform
+from mtl_sed.nn.fast.chunks import clip_chunks
+from mtl_sed.nn.fast.kernels.compiling import HEIGHT, suits_kernels
+from mtl_sed.nn.fast.kernels.vectors import LANES
+from mtl_sed.nn.fast.kernels.winograd import FRAMES, POINTS, convolve, kernel_gradients, transform
 
 DEEPEST_BLOCK = 64  # input channels whose transformed kernels fit the first-level cache
 FEWEST_TASKS = 48
 
 
 def suits_winograd(maps: Tensor, channels_out: int, dtype: torch.dtype) -> bool:
-    """The transforms would magnify bfloat16's rounding, and hardware that has it multiplies faster without them."""
+    """The transforms would magnify the rounding of 16 bits, and hardware that has them is faster without."""
     is_whole = maps.shape[-1] % LANES == 0 and channels_out % LANES == 0
-    return is_whole and maps.is_cpu and dtype != torch.bfloat16 and not torch.compiler.is_compiling()
+    return is_whole and suits_kernels(maps) and dtype in (torch.float32, torch.float64)
 
 
 class WinogradConv(torch.autograd.Function):

@@ -1,0 +1,1 @@
+"""Faster forms of the plain layers, which `swap.use_fast_forms` puts in their place."""

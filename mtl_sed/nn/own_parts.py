@@ -1,0 +1,113 @@
+"""A user's own block, sequence model or network. Each is tried on random input as soon as it is built."""
+
+import copy
+import inspect
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mtl_sed.core.errors import UserError, some
+from mtl_sed.core.parts import Part, Role, described
+
+BLOCK = Role(
+    "A block is a torch.nn.Module, made from `channels_in`, `channels` and `pooling`, that maps "
+    "(clips, channels_in, bands, frames) to (clips, channels, bands // pooling[0], frames // pooling[1])",
+    nn.Module,
+)
+SEQUENCE = Role(
+    "A sequence model is a torch.nn.Module, made from `features`, that maps (clips, frames, features) to "
+    "(clips, frames, any number of features)",
+    nn.Module,
+)
+NETWORK = Role(
+    "A network is a torch.nn.Module, made from any of `bands`, `channels`, `stride` and `tasks`, that maps "
+    "(clips, channels, bands, input frames) to (clips, input frames // stride, features), or to a dict of those by "
+    "task; to change the stride, write +model.network.stride=N",
+    nn.Module,
+)
+TRIAL_CLIPS = 2
+
+
+class _OwnPart(nn.Module):
+    def __init__(self, part: Part, role: Role, given: Mapping[str, Any], offered: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.target, self.role = part.target, role
+        with self._blamed("cannot be made"):
+            self.own: nn.Module = part.build(role, given, offered)
+        self.takes_audible = role is not BLOCK and "audible" in inspect.signature(self.own.forward).parameters
+
+    def forward(self, input: Tensor, audible: Tensor | None = None) -> Any:
+        """The input is made contiguous, since a user's code may take views of it."""
+        return self.own(input.contiguous(), **({"audible": audible} if self.takes_audible else {}))
+
+    @torch.no_grad()
+    def _tried(self, shape: tuple[int, ...], frames: int) -> Any:
+        """Its output for a few clips of this shape. Its modes, its statistics and the random stream stay the same."""
+        self._trial_shape = (TRIAL_CLIPS, *shape)
+        modes = {module: module.training for module in self.modules()}
+        with torch.random.fork_rng(devices=[]), self._blamed(f"fails on a tensor of shape {self._trial_shape}"):
+            self.eval()
+            output = self(torch.randn(self._trial_shape), torch.ones(TRIAL_CLIPS, frames, dtype=torch.bool))
+        for module, is_training in modes.items():
+            module.training = is_training
+        with self._blamed("cannot be copied, as the teacher and the detector have to be"):
+            copy.deepcopy(self.own, {id(weight): weight for weight in self.own.parameters()})
+        if odd := [key for key, value in self.own.state_dict().items() if not isinstance(value, Tensor)]:
+            raise self.role.broken(self.target, f"cannot be stored, since {some(odd)} in its state_dict is no tensor")
+        return output
+
+    def _require_shape(self, output: Any, *sizes: int | None) -> tuple[int, ...]:
+        """Of each clip, where None allows any size. Returns the sizes that were found."""
+        wanted = (TRIAL_CLIPS, *sizes)
+        found = tuple(output.shape) if isinstance(output, Tensor) else ()
+        if len(found) != len(wanted) or any(size not in (None, has) for size, has in zip(wanted, found, strict=True)):
+            shape = ", ".join(str(size or "features") for size in wanted)
+            problem = f"gave {described(output)} for a tensor of shape {self._trial_shape}, in place of ({shape})"
+            raise self.role.broken(self.target, problem)
+        return found[1:]
+
+    @contextmanager
+    def _blamed(self, problem: str) -> Iterator[None]:
+        try:
+            yield
+        except UserError:
+            raise
+        except Exception as error:
+            raise self.role.broken(self.target, f"{problem}: {type(error).__name__}: {error}".rstrip(".")) from error
+
+
+class OwnBlock(_OwnPart):
+    def __init__(
+        self, part: Part, shape: tuple[int, int, int], channels: int, pooling: tuple[int, int], dropout: float
+    ) -> None:
+        """`shape` is that of its input: channels, bands and frames."""
+        channels_in, bands, frames = shape
+        given = {"channels_in": channels_in, "channels": channels, "pooling": pooling}
+        super().__init__(part, BLOCK, given, {"dropout": dropout})
+        self._require_shape(self._tried(shape, frames), channels, bands // pooling[0], frames // pooling[1])
+
+
+class OwnSequence(_OwnPart):
+    def __init__(self, part: Part, frames: int, features: int) -> None:
+        super().__init__(part, SEQUENCE, {}, {"features": features})
+        _, self.features_out = self._require_shape(self._tried((frames, features), frames), frames, None)
+
+
+class OwnNetwork(_OwnPart):
+    def __init__(self, part: Part, shape: tuple[int, int, int], stride: int, tasks: Collection[str]) -> None:
+        """`shape` is that of its input: channels, bands and frames."""
+        channels, bands, frames = *shape[:2], shape[2] // stride
+        super().__init__(part, NETWORK, {}, {"bands": bands, "channels": channels, "stride": stride, "tasks": [*tasks]})
+        self.tasks = tuple(tasks)
+        sequences = self._tried(shape, frames)
+        if lacking := [task for task in tasks if task not in sequences]:
+            raise NETWORK.broken(self.target, f"gave a dict without {some(lacking)}")
+        self.features_out = {task: self._require_shape(sequences[task], frames, None)[1] for task in tasks}
+
+    def forward(self, input: Tensor, audible: Tensor | None = None) -> Mapping[str, Tensor]:
+        """Each task's (clips, frames, features)."""
+        output = super().forward(input, audible)
+        return output if isinstance(output, Mapping) else dict.fromkeys(self.tasks, output)

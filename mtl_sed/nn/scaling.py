@@ -1,0 +1,43 @@
+"""From mel magnitudes to a network's input."""
+
+import torch
+from torch import Tensor, nn
+
+from mtl_sed.core.features import decibels
+from mtl_sed.nn.settings import NetworkSettings
+
+SILENCE_MARGIN_DB = 0.1
+
+
+class Scaling(nn.Module):
+    """Decibels, standardised for each band or stretched to [-1, 1]. A clip that is scored never sees its batch."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, settings: NetworkSettings) -> None:
+        super().__init__()
+        self.db_range = settings.features.db_range
+        self.contrast = settings.contrast
+        self.by_clip = settings.scaling == "clip_range"
+        self.norm = nn.BatchNorm1d(settings.features.bands) if settings.scaling == "batch_norm" else None
+        self.register_buffer("mean", torch.zeros(settings.features.bands))
+        self.register_buffer("deviation", torch.ones(settings.features.bands))
+
+    def forward(self, mels: Tensor) -> Tensor:
+        """(clips, bands, frames) -> (clips, channels, bands, frames). In memory the channels are last, for speed."""
+        levels = decibels(mels, self.db_range).to(self.mean.dtype)
+        scaled = self._scaled(levels)
+        if not self.contrast:
+            return scaled[..., None].movedim(-1, 1)
+        heard = (levels.amax(1, keepdim=True) > self.db_range[0] + SILENCE_MARGIN_DB).to(scaled.dtype)  # not padding
+        mean = (scaled * heard).sum(2, keepdim=True) / heard.sum(2, keepdim=True).clamp(min=1)
+        return torch.stack([scaled, (scaled - mean) * heard], -1).movedim(-1, 1)
+
+    def _scaled(self, levels: Tensor) -> Tensor:
+        if self.norm:
+            return self.norm(levels)
+        if self.by_clip:
+            lowest, highest = levels.amin((1, 2), keepdim=True), levels.amax((1, 2), keepdim=True)
+            return 2 * (levels - lowest) / (highest - lowest + 1e-8) - 1
+        return (levels - self.mean[:, None]) / self.deviation[:, None]
