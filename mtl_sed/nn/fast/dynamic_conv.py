@@ -41,7 +41,6 @@ class _MixedKernelConv(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weights: Tensor, kernels: Tensor) -> Tensor:
-        x = x.contiguous()  # Its gradient gets the same layout, and is written through flattened views.
         ctx.save_for_backward(x, weights, kernels)
         bases, shares = _bases(kernels, x), _shares(weights, x)
         y = x.new_empty(*x.shape[:3], kernels.shape[-1])
@@ -56,7 +55,8 @@ class _MixedKernelConv(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         x, weights, kernels = ctx.saved_tensors
         bases, shares = _bases(kernels, x), _shares(weights, x)
-        grad_x, grad_shares = torch.empty_like(x), torch.zeros_like(shares, dtype=weights.dtype)
+        grad_x = x.new_empty(x.shape)  # It is written through flattened views, so it cannot take any layout of x.
+        grad_shares = torch.zeros_like(shares, dtype=weights.dtype)
         grad_bases = torch.zeros_like(bases, dtype=kernels.dtype)
         for chunk in _chunks(x, kernels):
             patches, grad_rows = _patches(x[chunk]), grads[0][chunk].contiguous().flatten(0, 1)
