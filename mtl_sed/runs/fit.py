@@ -15,7 +15,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities import rank_zero_only
 
 from mtl_sed.core.errors import UserError
-from mtl_sed.core.parts import Role, instantiated
+from mtl_sed.core.parts import Role, instantiated, targets_in
 from mtl_sed.data.module import CorpusDataModule
 from mtl_sed.distributed import ranks, stopping
 from mtl_sed.distributed.places import current_place
@@ -99,8 +99,9 @@ def _trainer(prepared: Preparation, loggers: Sequence[Logger], last: LastCheckpo
         callbacks.append(StepBar())
     if settings.precision == "auto":
         given["precision"] = "32-true" if ranks.highest(int(not has_bfloat16(device)))[0] else "bf16-mixed"
+    has_own_parts = any(targets_in(prepared.config.model_dump(include={"model", "loss", "augment", "weighting"})))
     unless_given = {
-        "strategy": "ddp" if ranks.count() > 1 else "auto",
+        "strategy": "auto" if ranks.count() == 1 else "ddp_find_unused_parameters_true" if has_own_parts else "ddp",
         "default_root_dir": run.path,
         "num_sanity_val_steps": 0,
         "enable_checkpointing": has(Checkpoint),

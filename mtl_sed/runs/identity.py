@@ -97,6 +97,10 @@ def _unused(flat: Mapping[str, Any], tasks: list[str]) -> Iterator[str]:
     )
     if "scene" not in tasks and not has_own_task:
         yield from ("model.clip_branch", "model.clip_head")
+    if "model.sequence._target_" in flat or "model.network._target_" in flat:
+        yield from ("model.frame_head.gru_units", "model.frame_head.gru_layers")
+    if "optimizer._target_" in flat:
+        yield "optimizer.name"
     if tasks == ["scene"]:
         yield from ("loss", *([] if shares_gru else ["model.frame_head"]))
     if {"events", "acc"}.isdisjoint(tasks) and not has_own_task:

@@ -28,7 +28,8 @@ def hyper_parameters_beside(checkpoint: Path) -> dict[str, Any]:
 def _classes(run: Path, config: dict[str, Any]) -> dict[str, Any]:
     """A run that has not finished has no model, so its dataset is listed again."""
     if (description := run / "model" / "detector.json").is_file():
-        return read_json(description)["classes"]
+        model = read_json(description)  # A run that was scored again has a newer model than its checkpoint.
+        return model.get("classes") or {name: task["classes"] for name, task in model["tasks"].items()}
     if config["dataset"].get("name") not in ("desed", "tut", "synthetic", "custom"):  # Others would run code.
         raise UserError(f"{run / 'config.yaml'} is damaged: it names no dataset of release 0.4.0")
     reader = {"dataset": config["dataset"], "cache_dir": platformdirs.user_cache_dir("mtl-sed")}

@@ -37,7 +37,7 @@ class Finalist:
 
     @classmethod
     def tuned(cls, network: Network, settings: TuningSettings, data: CorpusDataModule) -> Self:
-        kept = network.keeping([name for name, task in network.tasks.items() if task.is_kept])
+        kept = network.keeping(network.kept_tasks)
         untuned = cls(network, Detector(kept, settings.untuned(kept.classes.get("events", ()))))
         validation = untuned.evaluate(data.validation_source, lambda: data.validation)
         found = validation.predictions, validation.reference
