@@ -126,7 +126,7 @@ def _instead(model: type[Settings], keys: Sequence[str], siblings: dict[str, Any
         choices = get_args(member.model_fields[tag].annotation) if tag and len(members) > 1 else ()
         if not choices or siblings.get(tag) in choices:
             known += member.known_keys()
-        elif key in member.model_fields:
+        elif key in member.model_fields or (key == TARGET and issubclass(member, OpenSettings)):
             return f" here; write {'.'.join(parents)}={choices[0]} {'.'.join(keys)}={siblings[key]}"
     if not (meant := nearest(key, known)):
         return f", unlike {', '.join(known)}" if parents and known else "; --help lists those that there are"
