@@ -4,6 +4,7 @@ They are forked from a server that has imported everything once, and so start in
 """
 
 import gc
+import math
 import multiprocessing
 import os
 import pkgutil
@@ -38,6 +39,7 @@ class Outcome:
     error: str = ""
     traceback: str = ""
     is_bug: bool = False  # as opposed to something that the message lets the user mend
+    score: float = -math.inf  # on validation; a job that has failed has the worst
 
     @classmethod
     def of(cls, error: BaseException) -> "Outcome":
