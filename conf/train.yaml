@@ -69,6 +69,8 @@ hydra:
   callbacks:
     sweep_start:
       _target_: mtl_sed.commands.hydra.apps.SweepStart
+    search_start:
+      _target_: mtl_sed.commands.hydra.search.SearchStart
   sweep:
     dir: ${sweep_dir}
     subdir: "" # each job is named by its settings

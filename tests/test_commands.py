@@ -115,7 +115,7 @@ def test_evaluate_names_a_folder_that_is_no_run(tmp_path, command):
 @pytest.mark.parametrize(
     ("module", "unwanted"),
     [
-        ("cli", "torch numpy hydra"),
+        ("commands.cli", "torch numpy hydra"),
         ("commands.hydra.apps", "torch"),
         ("commands.score", "torch hydra"),
         ("commands.report", "torch hydra"),

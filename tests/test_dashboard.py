@@ -1,6 +1,7 @@
-"""W&B, offline. The tests read back the files that `wandb sync` would upload."""
+"""TensorBoard, and W&B offline. The tests read back the files that would be shown or uploaded."""
 
 import json
+import os
 import socket
 import struct
 import sys
@@ -8,16 +9,25 @@ from types import SimpleNamespace
 
 import pytest
 import wandb
+import yaml
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.proto.plugin_hparams_pb2 import HParamsPluginData
+from wandb import wandb_agent
 from wandb.proto.wandb_internal_pb2 import Record
 
+from mtl_sed import load_config
+from mtl_sed.core.labels import LABEL_KINDS
+from mtl_sed.io.files import write_json
 from mtl_sed.reporting.curves import read_curves
 from mtl_sed.runs import dashboard
+from mtl_sed.runs.folder import RunFolder
 from mtl_sed.training.system import MultiTaskSystem
-from tests.factories import make_config
+from tests.factories import PROJECT, make_config
 from tests.processes import TINY, finish, start
 
 RUN = [*TINY, "trainer.max_steps=2", "trainer.log_every_n_steps=1", "logger=wandb"]
 BLOCK, HEADER = 32768, 7
+SWEEP = yaml.safe_load((PROJECT / "examples/wandb_sweep.yaml").read_text())
 
 
 @pytest.fixture(autouse=True)
@@ -56,6 +66,8 @@ def wandb_runs(run_dir):
         runs.append(
             SimpleNamespace(
                 id=of["run"][0].run_id,
+                sweep=of["run"][0].sweep_id,
+                project=of["run"][0].project,
                 group=of["run"][0].run_group,
                 config=values(of["run"][0].config.update),
                 history=[values(row.item) for row in of["history"]],
@@ -133,3 +145,98 @@ def test_without_the_logger_wandb_is_never_loaded(tmp_path, command, quick_scori
     monkeypatch.setitem(sys.modules, "wandb", None)
     command("train", *RUN[:-1], f"run_dir={tmp_path}")
     assert (tmp_path / "plots/curves.png").exists() and not (tmp_path / "wandb").exists()
+
+
+@pytest.fixture
+def agents_arguments(tmp_path, monkeypatch):
+    """W&B's own agent is given a job, as by its server. It sets its variables, and builds a command but runs none."""
+    started = []
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(wandb_agent, "AgentProcess", lambda command, **_: started.append(command) or SimpleNamespace())
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    for name in ("WANDB_RUN_ID", "WANDB_SWEEP_PARAM_PATH"):
+        monkeypatch.setenv(name, "")  # so that the agent's values are removed after the test
+    for name, value in {"SWEEP_ID": "sweep1", "PROJECT": "theirs", "DIR": str(tmp_path)}.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+
+    def arguments(run_id, parameters, command=SWEEP["command"]):
+        agent = wandb_agent.Agent(None, None, "sweep1")
+        agent._sweep_command = command
+        values = {key: {"value": value} for key, value in parameters.items()}
+        agent._command_run({"run_id": run_id, "program": SWEEP["program"], "args": values})
+        assert started[-1][:3] == ["/usr/bin/env", "python", "train.py"] and os.environ["WANDB_RUN_ID"] == run_id
+        return started[-1][3:]
+
+    return arguments
+
+
+def test_an_agents_job_reports_its_validation_score_in_the_agents_run_even_when_skipped(
+    agents_arguments, command, quick_scoring, tmp_path
+):
+    drawn = {
+        key: space["values"][0] if "values" in space else space["min"] for key, space in SWEEP["parameters"].items()
+    }
+    command("train", *agents_arguments("first", drawn), *TINY, "trainer.max_steps=2")
+    (folder,) = map(RunFolder, tmp_path.glob("runs/demo*"))
+    score = folder.validation_score()
+    write_json(folder.validation.metrics, {"psds1_exact": 0.25, "psds2_exact": 0.5})
+    assert "Skipped" in command("train", *agents_arguments("second", drawn), *TINY, "trainer.max_steps=2")
+    runs = wandb_runs(folder.path)
+    assert {run.id: run.summary[SWEEP["metric"]["name"]] for run in runs} == {"first": score, "second": 0.75}
+    for run in runs:
+        assert (run.sweep, run.project, run.exit_code) == ("sweep1", "theirs", 0)
+        assert drawn.items() <= run.config.items()
+        assert run.config["settings"]["augment"]["mixup"] and run.config["settings"]["optimizer"]["lr"] == 1e-5
+
+
+@pytest.mark.parametrize("macro", ["${args_no_hyphens}", "${args}", "${args_override_hydra}"])
+def test_every_kind_of_value_that_an_agent_sends_arrives(agents_arguments, macro):
+    parameters = {
+        "optimizer": {"lr": 1e-5, "ramp_epochs": 2},
+        "tasks": ["events", "acc"],
+        "teacher": None,
+        "balance_classes": True,
+        "model": "crnn",
+        "selection.networks": "[student]",
+    }
+    config = load_config(*agents_arguments("run", parameters, [*SWEEP["command"][:-1], macro]))
+    typed = "optimizer.lr=1e-5 optimizer.ramp_epochs=2 tasks=[events,acc] teacher=null balance_classes=true model=crnn"
+    assert config == load_config(*typed.split(), "selection.networks=[student]", "logger=wandb")
+
+
+def test_an_agents_job_without_the_logger_says_so(agents_arguments, command, capsys):
+    with pytest.raises(SystemExit, match="must lie in"):
+        command("train", *agents_arguments("run", {"alpha": 2}, None))
+    assert "Add logger=wandb" in capsys.readouterr().err
+
+
+def summaries_in(folder):
+    """An event file is a row of records: a length, its checksum, an event, and its checksum."""
+    for path in sorted(folder.glob("events.out.tfevents.*")):
+        content, at = path.read_bytes(), 0
+        while at < len(content):
+            (length,) = struct.unpack_from("<Q", content, at)
+            event, at = Event.FromString(content[at + 12 : at + 12 + length]), at + 16 + length
+            yield from ((event.step, value) for value in event.summary.value)
+
+
+def test_tensorboard_gets_each_stages_curves_and_the_settings_with_the_scores(tmp_path, command, quick_scoring):
+    stage1 = ["stage1=narrow", "stage1.trainer.max_steps=1", *(f"stage1.quotas.{kind}=1" for kind in LABEL_KINDS)]
+    command("train", *RUN[:-1], *stage1, "logger=tensorboard", f"run_dir={tmp_path}/run", f"stage1_dir={tmp_path}/1")
+    run = RunFolder(tmp_path / "run")
+    summaries = list(summaries_in(run.path / "tensorboard"))
+
+    def curve(name):
+        return {step: value.simple_value for step, value in summaries if value.tag == name}
+
+    curves = read_curves(run.logs)
+    assert {"train/loss/acc", "validation/score"} < set(curves)
+    for name, expected in curves.items():
+        assert curve(name) == pytest.approx(expected)
+    for name, score in json.loads(run.metrics.read_text()).items():
+        assert curve(f"test/{name}") == pytest.approx({0: score})
+    assert curve(dashboard.FINAL_SCORE) == pytest.approx({0: run.validation_score()})
+    (start,) = (value for _, value in summaries if value.tag == "_hparams_/session_start_info")
+    settings = HParamsPluginData.FromString(start.metadata.plugin_data.content).session_start_info.hparams
+    assert (settings["alpha"].number_value, settings["experiment"].string_value) == (0.8, "demo")
+    assert "validation/score" in {value.tag for _, value in summaries_in(run.path / "tensorboard/stage1")}

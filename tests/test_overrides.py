@@ -2,11 +2,24 @@
 
 import re
 import shlex
+import sys
 
+import hydra
 import pytest
+from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import OmegaConf
+from omegaconf.basecontainer import BaseContainer
 
+from mtl_sed import UserError, load_config
 from mtl_sed.commands.hydra import apps as hydra_apps
+from mtl_sed.commands.hydra.experiments import changes_from_experiment
 from mtl_sed.runs.config import RunConfig
+from mtl_sed.runs.folder import RunFolder
+from tests.factories import PROJECT
+
+SGD = "+optimizer._target_=torch.optim.SGD"
+PATIENCE = "callbacks.early_stopping.patience=3"
 
 
 @pytest.fixture
@@ -15,14 +28,14 @@ def settings(command, monkeypatch, tmp_path):
     found = []
     monkeypatch.chdir(tmp_path)
     for name in ("launch_alone", "launch_in_sweep"):
-        monkeypatch.setattr(hydra_apps, name, lambda job, *_: found.append(RunConfig.parse(job.settings)))
+        monkeypatch.setattr(hydra_apps, name, lambda job, *_: found.append(RunConfig.parse(job.settings)) or 0.5)
     monkeypatch.setattr("mtl_sed.commands.check.check", found.append)
     monkeypatch.setattr("mtl_sed.commands.evaluate.evaluate", found.append)
 
     def run(line):
         found.clear()
         command(*shlex.split(line))
-        return found
+        return found.copy()
 
     return run
 
@@ -68,6 +81,21 @@ def refusal(settings, line):
             "dataset.test=public_eval",
             "dataset=desed dataset.test=public_eval",
         ),
+        ("train", "trainer.detect_anomaly=true", "+trainer.detect_anomaly=true"),
+        ("train", "+trainer.max_epoch=5", "trainer.max_epochs=5"),
+        ("train callbacks=early_stopping", SGD[1:], SGD),
+        (f"train -m {SGD}", "optimizer.momentum=0,0.9", "+optimizer.momentum=0,0.9"),
+        ("train", "loss.terms.x._target_=a.B", "+loss.terms.x._target_=a.B"),
+        ("train", "task.count._target_=a.B", "+task.count._target_=a.B 'tasks=[events,acc,scene,count]'"),
+        ("train", "augment.mine._target_=a.B", "+augment.mine._target_=a.B"),
+        ("train", "dataset._target_=a.B", "dataset=reader dataset._target_=a.B"),
+        ("train", "+dataset._target_=a.B", "dataset=reader dataset._target_=a.B"),
+        ("train", "callbacks=early_stoping", "callbacks=early_stopping"),
+        ("train", "callbacks=[early_stoping,keep_best]", "'callbacks=[early_stopping,keep_best]'"),
+        ("train", PATIENCE, f"callbacks=early_stopping {PATIENCE}"),
+        ("train", f"callbacks=keep_best {PATIENCE}", f"'callbacks=[keep_best,early_stopping]' {PATIENCE}"),
+        ("train -m", f"callbacks=none,early_stopping {PATIENCE}", f"callbacks=early_stopping {PATIENCE}"),
+        ("train", "logger=tensorbord", "logger=tensorboard"),
         ("check", "dataset.events=X", "dataset=custom dataset.events=X dataset.root=..."),
         ("check", "data/desed", "dataset.root=data/desed"),
         ("evaluate RUN", "dataset.rot=X", "dataset.root=X"),
@@ -85,7 +113,7 @@ def test_the_advice_works(settings, start, wrong, advice):
     ("line", "message"),
     [
         ("train zzzz=1", "`mtl-sed train --help` lists the settings"),
-        ("train +trainer.zzzz=1", "max_epochs, max_steps"),
+        ("train +trainer.zzzz=1", "trainer.zzzz is not a setting, unlike accelerator"),
         ("train model.frame_branch.kernel=[4,4]", "+model.frame_branch.kernel=... with another value"),
         ("train augment=null", "choose from mixup, none"),
         ("train +stage1.seed=2", "add stage1=cnn14"),
@@ -95,6 +123,13 @@ def test_the_advice_works(settings, start, wrong, advice):
         ("train tasks=[events", "close each bracket"),
         ("train alpha=0.5,1", "add -m"),
         ("train --device tpu", "auto, cpu, cuda or cuda:N, not tpu"),
+        ("train callbacks=early_stopping,keep_best", "or write 'callbacks=[early_stopping,keep_best]'"),
+        ("train -m callbacks=null,early_stopping", "choose from early_stopping, keep_best, none"),
+        (f"train optimizer.momentum=0.9 {SGD}", "write +optimizer.momentum=0.9"),
+        ("train --config-dir nowhere", "--config-dir nowhere is not a folder"),
+        ("evaluate RUN --trust", "--trust takes names of modules"),
+        ("evaluate RUN --trust out=x", "not out=x"),
+        ("evaluate RUN --trst mine", "perhaps you meant --trust"),
         ("check experiment=fdy", "`mtl-sed check --help`"),
     ],
 )
@@ -130,3 +165,83 @@ def test_evaluate_takes_its_run_as_a_plain_word(settings, tmp_path, name):
 def test_train_takes_a_device(settings, flag, accelerator, devices):
     (config,) = settings(f"train {flag} seed=2")
     assert (config.trainer.accelerator, config.trainer.devices, config.seed) == (accelerator, devices, 2)
+
+
+@pytest.mark.parametrize("flags", ["--trust mine --trust lab.nets", "--trust=mine,lab.nets", "trust=[mine,lab.nets]"])
+def test_evaluate_takes_the_modules_to_trust(settings, flags):
+    (config,) = settings(f"evaluate {flags} RUN")
+    assert (config.run.name, list(config.trust)) == ("RUN", ["mine", "lab.nets"])
+
+
+def test_callbacks_and_a_parts_arguments_can_be_swept(settings):
+    jobs = settings("train -m callbacks=none,early_stopping,[early_stopping,keep_best]")
+    assert [list(job.callbacks) for job in jobs] == [[], ["early_stopping"], ["early_stopping", "keep_best"]]
+    jobs += settings(f"train -m {SGD} +optimizer.momentum=0,0.9")
+    assert [job.optimizer.extra["momentum"] for job in jobs[3:]] == [0, 0.9]
+    assert len({job.run_dir for job in jobs}) == 5
+
+
+def test_load_config_gives_the_commands_settings(settings, tmp_path):
+    (tmp_path / "own/experiment").mkdir(parents=True)
+    (tmp_path / "own/experiment/mine.yaml").write_text("# @package _global_\ndefaults: [demo, _self_]\nseed: 7\n")
+    for line in (f"--config-dir own experiment=mine {SGD} --device cpu", "callbacks=[early_stopping, keep_best]", ""):
+        assert [load_config(*line.split())] == settings(f"train {line}")
+
+
+@pytest.mark.parametrize("line", ["alpah=1", "+trainer.max_epoch=5", "logger=tensorbord", "fdy", "experiment=fdy"])
+def test_load_config_gives_the_commands_advice(settings, line):
+    with pytest.raises(UserError) as error:
+        load_config(line)
+    assert f"error: {error.value}" == refusal(settings, f"train {line}")
+
+
+def test_load_config_and_a_users_hydra_application_leave_each_other_alone(tmp_path, monkeypatch):
+    """The application has a config and a resolver under names that the package uses too."""
+    expected, found = load_config("alpha=0.5"), []
+    monkeypatch.setattr(ConfigStore.instance(), "repo", dict(ConfigStore.instance().repo))
+    monkeypatch.setattr(BaseContainer, "_resolvers", dict(BaseContainer._resolvers))
+    ConfigStore.instance().store("train", {"size": 1, "folder": "${user_cache_dir:}", "job": "${hydra:job.name}"})
+    OmegaConf.register_new_resolver("user_cache_dir", lambda: "theirs", replace=True)
+
+    @hydra.main(None, "train", version_base="1.2")
+    def application(config):
+        assert load_config("alpha=0.5") == expected
+        with pytest.raises(UserError, match=r"perhaps you meant alpha=1"):
+            load_config("+alpah=1")
+        assert (hydra.compose("train").size, str(hydra.version.getbase())) == (1, "1.2")
+        found.append((config.size, config.folder, config.job, HydraConfig.get().job.num))
+
+    quiet = ["hydra/job_logging=none", "hydra/hydra_logging=none", f"hydra.sweep.dir={tmp_path}"]
+    monkeypatch.setattr(sys, "argv", ["app", "-m", "size=2,3", "hydra.job.name=app", *quiet])
+    application()
+    assert found == [(2, "theirs", "app", 0), (3, "theirs", "app", 1)]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        f"callbacks=early_stopping {PATIENCE}",
+        "callbacks=[early_stopping,keep_best]",
+        f"{SGD} +optimizer.momentum=0 +optimizer.nesterov=false",
+        "trainer.gradient_clip_val=1.0 +trainer.benchmark=false",
+        "tasks=[events,count] +task.count._target_=not_installed.Count +task.count.words=[a,'b c']",
+        "+augment.mine._target_=not_installed.Echo",
+        "experiment=recommended dataset.root=. optimizer.name=adam",
+    ],
+)
+def test_a_report_names_new_settings_as_they_were_typed_and_imports_nothing(line):
+    overrides = re.split(r" (?=\S+=)", line)
+    changes = changes_from_experiment(load_config(*overrides).model_dump(mode="json"))
+    assert set(changes) == {override for override in overrides if not override.startswith(("experiment", "dataset"))}
+
+
+@pytest.mark.parametrize("run", sorted(PROJECT.glob("tests/data/run_v*")), ids=lambda run: run.name)
+def test_settings_that_an_older_run_lacks_are_no_changes(run):
+    changes = changes_from_experiment(RunFolder(run).read_config())
+    assert changes and not [change for change in changes if change.startswith(("+", "callbacks", "trainer.accum"))]
+
+
+def test_a_lacking_setting_is_no_change_even_where_the_experiment_now_sets_it():
+    config = load_config("experiment=recommended", "dataset.root=.").model_dump(mode="json")
+    del config["optimizer"]["weight_decay"], config["loss"]["gamma"]
+    assert changes_from_experiment(config) == []

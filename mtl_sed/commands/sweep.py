@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Collection, Mapping
@@ -11,10 +12,11 @@ from typing import Any
 
 from mtl_sed.distributed.children import Outcome
 from mtl_sed.io.files import read_json, write_json, write_text
-from mtl_sed.runs.naming import run_name, safe_name
+from mtl_sed.runs.naming import digest, run_name, safe_name
 
 VARIABLE = "MTL_SED_SWEEP"  # the environment is the one thing that every launcher passes on to its jobs
 ALWAYS_NAMED = ("experiment", "alpha", "seed", "dataset.fold")
+LONG_NUMBER = re.compile(r"\d+\.\d{9,}(e[-+]\d+)?")  # as a search draws them
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,9 @@ class Sweep:
             if key not in ALWAYS_NAMED:
                 value = safe_name(overrides[key])
                 parts.append(safe_name(key.rpartition(".")[2]) + ("" if value[:1].isdigit() else "-") + value)
-        return "_".join(parts)
+        name = "_".join(parts)
+        rounded = LONG_NUMBER.sub(lambda number: f"{float(number[0]):.3g}", name)
+        return name if rounded == name else f"{rounded}_{digest(name)}"
 
     def error_file(self, name: str) -> Path:
         return self.folder / "errors" / f"{name}.txt"
@@ -52,7 +56,8 @@ class Sweep:
         elif outcome:
             self.error_file(name).unlink(missing_ok=True)
         status, folder = (outcome.status, outcome.folder) if outcome else ("unfinished", None)
-        write_json(self._notes / f"{number}.json", {"name": name, "status": status, "folder": folder and str(folder)})
+        note = {"name": name, "status": status, "folder": folder and str(folder)}
+        write_json(self._notes / f"{number}.json", note | {"score": outcome.score if outcome and folder else None})
 
     def end(self) -> list[dict[str, Any]]:
         """The notes, in the order of the jobs."""

@@ -14,7 +14,7 @@ from pytorch_lightning.loggers import Logger, TensorBoardLogger, WandbLogger
 from mtl_sed.distributed import ranks
 from mtl_sed.distributed.stopping import Stopped
 from mtl_sed.io.audio import read_mono
-from mtl_sed.io.files import write_text
+from mtl_sed.io.files import read_json, write_text
 from mtl_sed.reporting.results import Results
 from mtl_sed.runs.config import RunConfig, WandbSettings
 from mtl_sed.runs.folder import RunFolder
@@ -23,6 +23,8 @@ from mtl_sed.runs.identity import flattened
 log = logging.getLogger(__name__)
 
 PROBE_SECONDS, START_SECONDS, UPLOAD_SECONDS = 5, 30, 300
+# The score that the job returns. It needs a name of its own, or W&B would rank by the curve `validation/score` too.
+FINAL_SCORE = "validation/final_score"
 
 
 class Dashboard:
@@ -34,6 +36,9 @@ class Dashboard:
 
     def publish(self, results: Results, folder: RunFolder) -> None:
         pass
+
+    def summarise(self, folder: RunFolder) -> None:
+        """Only the scores of a finished run."""
 
 
 class TensorBoardDashboard(Dashboard):
@@ -51,6 +56,7 @@ class TensorBoardDashboard(Dashboard):
 
     def publish(self, results: Results, folder: RunFolder) -> None:
         scores = {f"test/{key}": value for key, value in results.metrics.items()}
+        scores[FINAL_SCORE] = folder.validation_score()
         logger = self._logger()
         logger.log_hyperparams(flattened(self.config.model_dump(mode="json")), scores)
         logger.finalize("success")
@@ -98,7 +104,22 @@ class WandbDashboard(Dashboard):
         self.run.log(media)
         if self.settings.upload_model:
             self.run.log_artifact(folder.model, f"model-{self.run.id}", "model")
-        self.run.summary.update(results.metrics)
+        self.summarise(folder)
+
+    def summarise(self, folder: RunFolder) -> None:
+        self.run.summary.update(read_json(folder.metrics) | {FINAL_SCORE: folder.validation_score()})
+
+
+def agents_sweep() -> str | None:
+    """The id of the W&B sweep whose agent has started this job."""
+    return os.environ.get("WANDB_SWEEP_ID") or None
+
+
+def answer_agent(config: RunConfig, finished: RunFolder) -> None:
+    """An agent has a new run for each job, and needs a score in it even if the job has nothing left to train."""
+    if agents_sweep():
+        with open_dashboard(config, in_sweep=False) as dashboard:
+            dashboard.summarise(finished)
 
 
 @contextmanager
@@ -129,14 +150,17 @@ def _start(config: RunConfig, settings: WandbSettings, in_sweep: bool) -> Any:
     if key := os.environ.get("WANDB_API_KEY"):  # A pasted key may end in a newline, which W&B refuses even offline.
         os.environ["WANDB_API_KEY"] = key.strip()
     fold = {"fold": fold} if (fold := getattr(config.dataset, "fold", None)) else {}
+    values, sweep = config.model_dump(mode="json") | fold, agents_sweep()
     arguments: dict[str, Any] = {
         "dir": config.run_dir,
-        "entity": settings.entity,
-        "project": settings.project,
-        "group": settings.group or (config.sweep_dir if in_sweep else config.run_dir).name,
+        # An agent names the entity, the project and the run in variables, which W&B reads itself.
+        "entity": None if sweep else settings.entity,
+        "project": None if sweep else settings.project,
+        "group": settings.group or sweep or (config.sweep_dir if in_sweep else config.run_dir).name,
         "name": config.run_dir.name,
         "tags": settings.tags,
-        "config": config.model_dump(mode="json") | fold,
+        # An agent's parameters take the top level, where model=small would replace all the model's settings.
+        "config": {"settings": values} if sweep else values,
         "settings": wandb.Settings(
             console="off",
             save_code=False,
@@ -150,14 +174,15 @@ def _start(config: RunConfig, settings: WandbSettings, in_sweep: bool) -> Any:
     if mode == "online":
         if not (obstacle := _obstacle()):
             try:
-                return wandb.init(mode=mode, id=_lasting_id(RunFolder(config.run_dir)), resume="allow", **arguments)
+                run_id = None if sweep else _lasting_id(RunFolder(config.run_dir))
+                return wandb.init(mode=mode, id=run_id, resume="allow", **arguments)
             except wandb.Error as error:
                 obstacle = str(error)
         log.warning(
             "W&B logs offline: %s. `wandb sync` uploads the runs in %s later.", obstacle, config.run_dir / "wandb"
         )
         mode = "offline"
-    return wandb.init(mode=mode, id=uuid.uuid4().hex[:12], **arguments)
+    return wandb.init(mode=mode, id=None if sweep else uuid.uuid4().hex[:12], **arguments)
 
 
 def _obstacle() -> str | None:

@@ -15,6 +15,7 @@ from mtl_sed.distributed.children import Outcome
 from mtl_sed.distributed.places import Place, taking
 from mtl_sed.reporting.messages import showing_messages
 from mtl_sed.runs.config import RunConfig
+from mtl_sed.runs.dashboard import agents_sweep, answer_agent
 from mtl_sed.runs.job import Job
 from mtl_sed.runs.preparation import Preparation, training_device
 from mtl_sed.runs.resuming import folder_that_holds, has_finished
@@ -33,14 +34,17 @@ def run_rank(job: Job, place: Place, meeting: Path | None) -> Outcome:
         # The first rank's settings hold for all, since a time or a variable in them may resolve differently.
         prepared = Preparation.of(ranks.on_first(lambda: config))
         if not job.has_own_folder:
-            folder = ranks.on_first(lambda: _its_folder(prepared, group if job.number is not None else None))
+            in_sweep = job.number is not None or agents_sweep()
+            folder = ranks.on_first(lambda: _its_folder(prepared, group if in_sweep else None))
             if folder != prepared.run.path:
                 prepared = Preparation.of(ranks.on_first(lambda: config.model_copy(update={"run_dir": folder})))
-        if ranks.on_first(lambda: has_finished(prepared)):
+        if is_skipped := ranks.on_first(lambda: has_finished(prepared)):
             ranks.on_first(lambda: print(f"Skipped, since it has finished: {prepared.run.path}"))
-            return Outcome("skipped", prepared.run.path)
-        run(prepared, in_sweep=job.number is not None)
-        return Outcome("finished", prepared.run.path)
+            ranks.on_first(lambda: answer_agent(prepared.config, prepared.run))
+        else:
+            run(prepared, in_sweep=job.number is not None)
+        score = ranks.on_first(prepared.run.validation_score)  # Another node may not see the new files yet.
+        return Outcome("skipped" if is_skipped else "finished", prepared.run.path, score=score)
 
 
 def _store(place: Place, job_number: int) -> dist.Store:

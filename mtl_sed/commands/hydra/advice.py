@@ -7,27 +7,40 @@ from itertools import chain
 from pathlib import Path
 
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import DictConfig
 
-from mtl_sed.commands.hydra.overrides import CommandLine, quoted
-from mtl_sed.commands.hydra.trials import Trials, dotted
+from mtl_sed.commands.hydra.overrides import LISTED_GROUPS, CommandLine
+from mtl_sed.commands.hydra.spelling import as_typed, quoted
+from mtl_sed.commands.hydra.trials import Trials, dotted, sweeper_params
 from mtl_sed.core.errors import nearest
+from mtl_sed.core.parts import TARGET
 
 # Hydra's errors name the override at fault in their text alone.
 UNKNOWN_KEY = re.compile(r"Could not override '([^']+)'")
 TAKEN_KEY = re.compile(r"An item is already at '([^']+)'")
 SEVERAL_VALUES = re.compile(r"(?:Ambiguous value for argument|Sweep parameters) '(.+)'")
+ODD_INTERVAL = "The `low` value must be"  # in Optuna's words
+NO_INTERVALS = "does not support sweep type"
+NO_OPTUNA = "Could not find 'hydra/sweeper/optuna'"
 ODD_OPTION = "Config group override must be"
 ODD_FLAGS = ("The --resolve flag", "Only one of --run")
+OPTION = re.compile(r"[\w./-]++(?!\()")  # among those of a,b or [a,b] or choice(a,b)
 MOST_COMPANIONS = 2  # of a key that is added; if it needs more, its whole section is absent
 
 
 def explain(line: CommandLine, error: Exception) -> str | None:
     """None for an error that is no refusal of the command line."""
     trials, text = Trials(line), str(error)
+    if text.startswith(ODD_INTERVAL):
+        return f"an interval cannot be searched: {text}"
     if not isinstance(error, HydraException) and not text.startswith((ODD_OPTION, *ODD_FLAGS)):
         return None
     if isinstance(error, OverrideParseException):
         return _unreadable(error.override)
+    if NO_OPTUNA in text:
+        return "hydra/sweeper=optuna needs Hydra's Optuna plugin; install it with: pip install 'mtl-sed[optuna]'"
+    if NO_INTERVALS in text:
+        return "an interval has no list of values to go through; add hydra/sweeper=optuna to search it"
     if isinstance(error, MissingConfigException) or text.startswith(ODD_OPTION):
         return _unknown_option(trials) or text.splitlines()[0]
     if found := SEVERAL_VALUES.search(text):
@@ -38,6 +51,12 @@ def explain(line: CommandLine, error: Exception) -> str | None:
             return f"{key} needs no +; write {_typed([override.lstrip('+')])}"
         if key in UNKNOWN_KEY.findall(text):
             return _unknown_key(trials, key, value)
+    if (unknown := UNKNOWN_KEY.search(text)) and (start := trials.composed(line.overrides)):
+        for key, value in map(_split, sweeper_params(start)):
+            if key == unknown[1]:
+                return (
+                    f"the config has no {key}, of hydra.sweeper.params; {_advice(trials, line.overrides, key, value)}"
+                )
     cause = str(error.__cause__ or error.__context__ or "").partition("\n")[0]
     return ": ".join(filter(None, [" ".join(text.split()), cause]))
 
@@ -69,18 +88,23 @@ def _unknown_key(trials: Trials, key: str, value: str) -> str:
     others = [
         override
         for index, override in enumerate(trials.line.overrides)
-        if index < keys.index(key) or keys[index] in trials.groups
+        if index < keys.index(key) or keys[index] in trials.groups or _adds_a_class(override)
     ]
     if not trials.composed(others):  # in a sweep, an earlier one may suit only some of the jobs
         others = [override for override in others if _split(override)[0] in trials.groups]
     return f"the config has no {key}; {_advice(trials, others, key, value)}"
 
 
+def _adds_a_class(override: str) -> bool:
+    """Wherever that stands in the command, it lets other keys be the class's arguments."""
+    return override.startswith("+") and _split(override)[0].endswith(TARGET)
+
+
 def _advice(trials: Trials, others: Sequence[str], key: str, value: str) -> str:
     group = next((group for group in trials.groups if key.startswith(f"{group.replace('/', '.')}.")), "")
     rest = [override for override in others if _split(override)[0] != group]
     # The command as it is, under "", and with each option of the key's group.
-    variants = {"": list(others)} | {f"{group}={o}": [*rest, f"{group}={o}"] for o in trials.groups.get(group, ())}
+    variants = {"": list(others)} | {choice: [*rest, choice] for choice in _choices(trials, others, group)}
     held = {choice: dotted(trials.composed(overrides)) for choice, overrides in variants.items()}
 
     def ways(key: str) -> list[str]:
@@ -101,26 +125,48 @@ def _advice(trials: Trials, others: Sequence[str], key: str, value: str) -> str:
 
     known = {*trials.groups, *chain(*held.values()), *trials.settings_beside(key)}
     exact = ways(key)
+    section = key.rpartition(".")[0]
+    if key.endswith(TARGET) or f"{section}.{TARGET}" in held[""]:  # A class's argument is no other section's setting.
+        known = {other for other in known if other.rpartition(".")[0] == section}
     if key not in known and (meant := _nearest_key(key, known)) and (near := ways(meant)):
         return f"perhaps you meant {', or '.join([*near, *exact])}"
     return f"write {', or '.join(exact)}" if exact else _help(trials)
 
 
+def _choices(trials: Trials, others: Sequence[str], group: str) -> list[str]:
+    """An override for each option. Where a group takes a list, the options that the command has stay in it."""
+    given = [value for key, value in map(_split, others) if key == group and group in LISTED_GROUPS]
+    lists = [value for value in given if re.fullmatch(r"\w+|\[[^]]*]", value)]  # The others are sweeps.
+    kept = [name for value in lists for name in OPTION.findall(value) if name != "none"]
+    options = [option for option in trials.groups.get(group, ()) if option not in kept]
+    return [f"{group}={as_typed([*kept, option] if kept else option)}" for option in options]
+
+
 def _added(trials: Trials, others: Sequence[str], key: str, value: str) -> str:
     """The override with a +, and any that it needs beside it. It is empty unless the code has such a setting."""
     beside, override = trials.settings_beside(key), f"+{key}={value}"
-    if key.startswith("hydra.") or (beside and key not in beside):
+    if key.startswith("hydra."):
         return ""
     if not ((before := trials.composed(others)) and (after := trials.composed([*others, override]))):
+        return ""
+    if beside and key not in beside and f"{key.rpartition('.')[0]}.{TARGET}" not in dotted(after):
         return ""
     new = trials.problems(after) - trials.problems(before)
     missing = sorted(text.partition(":")[0] for text in new if text.endswith(": Field required"))
     against_value = (f"{key}=", f"{key}.", f"{key.rpartition('.')[0]}: ")
-    if beside and (refusals := sorted(text for text in new if text.startswith(against_value))):
+    if key in beside and (refusals := sorted(text for text in new if text.startswith(against_value))):
         return f"+{key}=... with another value ({refusals[0]})"
     if len(new) > len(missing) or not set(missing) <= beside or len(missing) > MOST_COMPANIONS:
         return ""
-    return _typed([override, *(f"+{name}=..." for name in missing)])
+    return _typed([override, *(f"+{name}=..." for name in missing), *_listing_task(trials, after, key)])
+
+
+def _listing_task(trials: Trials, config: DictConfig, key: str) -> list[str]:
+    """A task's class goes unused unless `tasks` has its name."""
+    if not (task := re.fullmatch(rf"task\.(\w+)\.{TARGET}", key)) or task[1] in config.tasks:
+        return []
+    is_listed_later = any(_split(override)[0] == "tasks" and task[1] in override for override in trials.line.overrides)
+    return [] if is_listed_later else [f"tasks={as_typed([*config.tasks, task[1]])}"]
 
 
 def _nearest_key(key: str, known: Iterable[str]) -> str | None:
@@ -143,11 +189,11 @@ def _nearest_key(key: str, known: Iterable[str]) -> str | None:
 def _unknown_option(trials: Trials) -> str | None:
     for group, value in map(_split, trials.line.overrides):
         options = trials.groups.get(group, [])
-        for name in value.split(",") if options and f"~{group}" not in trials.line.overrides else ():
+        for name in OPTION.findall(value) or [value] if options and f"~{group}" not in trials.line.overrides else ():
             if name not in options:
                 meant = nearest(name, options)
-                mended = ",".join(meant if part == name else part for part in value.split(",")) if meant else ""
-                advice = f"perhaps you meant {group}={mended}" if meant else f"choose from {', '.join(options)}"
+                mended = f"{group}=" + re.sub(rf"(?<![\w./-]){re.escape(name)}(?![\w./-])", meant or "", value)
+                advice = f"perhaps you meant {_typed([mended])}" if meant else f"choose from {', '.join(options)}"
                 if name == "null" and group == "stage1":
                     advice = "write '~stage1'"
                 return f"there is no {group}={name}; {advice}"
@@ -156,6 +202,10 @@ def _unknown_option(trials: Trials) -> str | None:
 
 def _several_values(trials: Trials, override: str) -> str:
     key, value = _split(override)
+    if "interval(" in value and trials.line.command == "train":
+        return f"{override} is a range to search; add -m hydra/sweeper=optuna"
+    if key in LISTED_GROUPS and "[" not in value and "(" not in value:
+        return f"{override} gives several values; add -m for a run with each, or write {_typed([f'{key}=[{value}]'])}"
     if isinstance(dotted(trials.composed([])).get(key), list):
         return f"{key} takes a list; write {_typed([f'{key}=[{value}]'])}"
     sweep = "add -m for a run with each, or " if trials.line.command == "train" else ""

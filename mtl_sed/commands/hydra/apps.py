@@ -17,8 +17,10 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from mtl_sed.commands.hydra.advice import explain, explain_stray
+from mtl_sed.commands.hydra.isolation import own_hydra
 from mtl_sed.commands.hydra.overrides import CONFIG_DIR, CommandLine, lenient_help
 from mtl_sed.commands.hydra.resolving import register_resolvers, resolved
+from mtl_sed.commands.hydra.trials import Trials, sweeper_params
 from mtl_sed.commands.process import as_command
 from mtl_sed.commands.sweep import Sweep
 from mtl_sed.commands.train import launch_alone, launch_in_sweep, record, summarise
@@ -35,8 +37,7 @@ class SweepStart(Callback):
     """Tells the jobs what only the process that starts a sweep knows."""
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        listed = [f"{key}={values}" for key, values in (config.hydra.sweeper.get("params") or {}).items()]
-        overrides = OverridesParser.create().parse_overrides([*listed, *config.hydra.overrides.task])
+        overrides = OverridesParser.create().parse_overrides([*sweeper_params(config), *config.hydra.overrides.task])
         swept = sorted({override.key_or_group for override in overrides if override.is_sweep_override()})
         keys = {override.input_line: override.key_or_group for override in overrides}
         lines = sorted(str(line) for line, key in keys.items() if decides_result(key) or key == "dataset.root")
@@ -45,15 +46,16 @@ class SweepStart(Callback):
 
 
 @hydra.main(CONFIG_DIR, "train", version_base="1.3")
-def train_app(config: DictConfig) -> None:
+def train_app(config: DictConfig) -> float:
+    """Gives the validation score, by which a sweeper may choose. A test score must never guide a search."""
     # Under a launcher this is all that runs in the job's process.
     with as_command(), exiting_when_stopped():
         if HydraConfig.get().mode == RunMode.MULTIRUN:
             return _run_job(config, HydraConfig.get())
-        launch_alone(Job(resolved(config)))
+        return launch_alone(Job(resolved(config)))
 
 
-def _run_job(config: DictConfig, hydra_config: Any) -> None:
+def _run_job(config: DictConfig, hydra_config: Any) -> float:
     if not (sweep := Sweep.current()):
         raise UserError("this job has lost the sweep's environment variables; the launcher has to export them")
     number, folder = hydra_config.job.num, Path(hydra_config.runtime.output_dir)
@@ -65,7 +67,7 @@ def _run_job(config: DictConfig, hydra_config: Any) -> None:
     name = sweep.job_name(values, overrides)
     values["run_dir"] = str(folder if hydra_config.sweep.subdir else folder / name)
     side_by_side = hydra_config.launcher._target_.endswith("JoblibLauncher")
-    launch_in_sweep(Job(values, number, side_by_side), sweep, name)
+    return launch_in_sweep(Job(values, number, side_by_side), sweep, name)
 
 
 @hydra.main(CONFIG_DIR, "evaluate", version_base="1.3")
@@ -108,9 +110,13 @@ def run_command(command: str, arguments: Sequence[str]) -> None:
 def _run_app(app: Callable[[], None], line: CommandLine) -> None:
     sys.argv[1:] = [*line.overrides, *line.flags]
     try:
+        if line.options.multirun:
+            with own_hydra():
+                Trials(line).check_sweep()
         with patch("hydra._internal.utils.run_and_report", call):  # which would print Hydra's advice, and exit
             app()
     except (HydraException, ValueError) as error:
-        if os.environ.get("HYDRA_FULL_ERROR") == "1" or not (message := explain(line, error)):
-            raise
+        with own_hydra():
+            if os.environ.get("HYDRA_FULL_ERROR") == "1" or not (message := explain(line, error)):
+                raise
         raise UserError(message) from None

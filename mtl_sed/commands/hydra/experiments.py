@@ -1,21 +1,26 @@
-"""How a stored run differs from the experiment that it is named after."""
+"""How a stored run differs from the experiment that it is named after. Its config is only ever read as data."""
 
 from collections.abc import Mapping
 from functools import cache
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from hydra import compose, initialize_config_dir
-from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
-from mtl_sed.commands.hydra.overrides import CONFIG_DIR
-from mtl_sed.commands.hydra.resolving import register_resolvers
+from mtl_sed.commands.hydra.isolation import own_hydra
+from mtl_sed.commands.hydra.overrides import CONFIG_DIR, LISTED_GROUPS, CommandLine
+from mtl_sed.commands.hydra.resolving import as_in_a_job
+from mtl_sed.commands.hydra.spelling import as_typed
+from mtl_sed.commands.hydra.trials import Trials
+from mtl_sed.core.parts import TARGET
+from mtl_sed.core.settings import dotted
 from mtl_sed.runs.identity import differences, flattened, is_under, unused_settings, used_settings
 
-GROUPS = ("model", "stage1", "augment", "grouping", "weighting")
+GROUPS = ("model", "stage1", "augment", "grouping", "weighting", "callbacks")
 SHOWN_ELSEWHERE = ("alpha", "seed", "dataset", "code")
 UNWRITTEN = (None, False, [3, 3])  # what the settings that no config file names are by default
+FREE_KEYS = ("grouping", "quotas", "weighting.auxiliary_shares")  # A run that lacks one of their keys has dropped it.
 
 
 def changes_from_experiment(config: Mapping[str, Any]) -> list[str] | None:
@@ -25,47 +30,51 @@ def changes_from_experiment(config: Mapping[str, Any]) -> list[str] | None:
     named = (f"experiment={config['experiment']}", f"dataset={config['dataset']['name']}")
     choices: tuple[str, ...] = ()
     for group in GROUPS:
-        if any(is_under(key, group) for key in _changes(config, named + choices)):
-            rivals = [choices, *((*choices, f"{group}={option}") for option in _options(group))]
+        if any(is_under(key.lstrip("+"), group) for key in _changes(config, named + choices)):
+            rivals = [choices, *((*choices, f"{group}={choice}") for choice in _choices(group))]
             choices = min(rivals, key=lambda rival: len(rival) + len(_changes(config, named + rival)))
     rest = _changes(config, named + choices)
-    return [*choices, *(f"{key}={_as_typed(value)}" for key, value in rest.items())]
+    return [*choices, *(f"{key}={as_typed(value)}" for key, value in rest.items())]
 
 
 def _changes(config: Mapping[str, Any], overrides: tuple[str, ...]) -> dict[str, Any]:
-    named, used = _composed(overrides), used_settings(config) | {"tasks": config["tasks"]}
+    composed, stored = _composed(overrides), dotted(config)
+    named, written = flattened(composed), dotted(composed)
     ignored = (*SHOWN_ELSEWHERE, *unused_settings(config))
-    return {
-        _up_to_null(key, config): now
-        for key, (_, now) in differences(named, used).items()
-        if not is_under(key, *ignored) and (key in named or now not in UNWRITTEN)
-    }
+    changes = {}
+    for key in differences(named, used_settings(config) | {"tasks": config["tasks"]}):
+        if is_under(key, *ignored):
+            continue
+        if key not in stored:
+            # A part that is turned off is one change, such as `teacher`, and not one for each of its settings.
+            off = next((name for name, value in stored.items() if value is None and is_under(key, name)), None)
+            if off or is_under(key.removeprefix("stage1."), *FREE_KEYS):  # Otherwise the run predates the setting.
+                changes[off or key] = None
+        elif key not in written and _is_passed_on(key, stored):
+            changes[f"+{key}"] = stored[key]
+        elif key in named or stored[key] not in UNWRITTEN:
+            changes[key] = stored[key]
+    return changes
 
 
-def _up_to_null(key: str, config: Any) -> str:
-    """A part that is turned off is one change, such as `teacher`, and not one for each of its settings."""
-    name, _, rest = key.partition(".")
-    return f"{name}.{_up_to_null(rest, config[name])}" if rest and config.get(name) is not None else name
+def _is_passed_on(key: str, stored: Mapping[str, Any]) -> bool:
+    """To Lightning's Trainer or to a user's class, for which false and 0 need not be the defaults."""
+    parts = [name.removesuffix(f".{TARGET}") for name in stored if name.endswith(f".{TARGET}")]
+    return is_under(key, "trainer", "stage1.trainer", *parts)
 
 
 @cache
-def _composed(overrides: tuple[str, ...]) -> dict[str, Any]:
-    register_resolvers()
-    try:
-        with initialize_config_dir(CONFIG_DIR, version_base="1.3"):
-            config = compose("train", list(overrides))
-    except HydraException:
-        return {}
-    config.experiment = None  # its value comes from a running Hydra
-    values: Any = OmegaConf.to_container(config, resolve=True)
-    return flattened(values)
+def _composed(overrides: tuple[str, ...]) -> Any:
+    with own_hydra():
+        config = Trials(CommandLine.read("train", [])).composed(overrides)
+        return OmegaConf.to_container(as_in_a_job(config), resolve=True) if config else {}
 
 
 def _options(group: str) -> list[str]:
     return sorted(path.stem for path in Path(CONFIG_DIR, group).glob("*.yaml"))
 
 
-def _as_typed(value: object) -> str:
-    if isinstance(value, list):
-        return f"[{','.join(map(_as_typed, value))}]"
-    return "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+def _choices(group: str) -> list[str]:
+    options = _options(group)
+    sizes = range(2, len(options) + 1) if group in LISTED_GROUPS else ()
+    return [*options, *(as_typed([*several]) for size in sizes for several in combinations(options, size))]

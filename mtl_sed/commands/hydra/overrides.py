@@ -9,8 +9,9 @@ from pathlib import Path
 from unittest.mock import patch
 
 from hydra._internal.utils import get_args_parser
-from hydra.core.override_parser.types import Quote, QuotedString
 
+from mtl_sed.commands.hydra.agent import from_agent
+from mtl_sed.commands.hydra.spelling import as_typed, quoted
 from mtl_sed.core.errors import UserError
 
 # An installed package holds conf/; a checkout has it beside the package.
@@ -23,6 +24,8 @@ PATH_KEY = re.compile(
 OVERRIDE = re.compile(r"~[\w@]|\+*\w[\w./@]*=")
 CHOICE = re.compile(r"\+*(?P<group>\w[\w/]*)=(?P<option>[^{].*)")
 DEVICE = re.compile(r"(?P<kind>auto|cpu)|(cuda|gpu)(:(?P<index>\d+))?")
+OWN_FLAGS = {"train": ["--device"], "evaluate": ["--device", "--trust"], "check": ["--json"]}
+LISTED_GROUPS = ("callbacks",)  # Several of their options may be chosen at once, as in callbacks=[a,b].
 
 
 @dataclass(frozen=True)
@@ -40,11 +43,13 @@ class CommandLine:
         with lenient_help():
             parser = get_args_parser()
         parser.prog, parser.usage = f"mtl-sed {command}", "%(prog)s KEY=VALUE ... [-m] [--help]"
-        known_flags = [*parser._option_string_actions, "--json" if command == "check" else "--device"]
-        words = list(_spelt_out(command, _rejoined(arguments)))
+        known_flags = [*parser._option_string_actions, *OWN_FLAGS[command]]
+        words = list(_spelt_out(command, _rejoined([*from_agent(arguments)])))
         overrides = list(filter(OVERRIDE.match, words))
         rest = [word for word in words if not OVERRIDE.match(word)]
         options, unknown = parser.parse_known_args(rest)
+        if options.config_dir and not Path(options.config_dir).is_dir():
+            raise UserError(f"--config-dir {options.config_dir} is not a folder")
         strays = [word for word in rest if word in (*options.overrides, *unknown)]
         flags = [word for word in rest if word not in strays]
         has_run = any(override.startswith("run=") for override in overrides)
@@ -53,14 +58,14 @@ class CommandLine:
         overrides = [_with_paths_quoted(_as_choice(command, override), options.multirun) for override in overrides]
         return cls(command, overrides, flags, options, strays, known_flags)
 
+    @property
+    def config_name(self) -> str:
+        return self.options.config_name or self.command
+
 
 def lenient_help() -> AbstractContextManager[object]:
     """Python 3.14 checks that a flag's help is text, and one of Hydra's is not."""
     return patch.object(ArgumentParser, "_check_help", create=True)
-
-
-def quoted(text: str) -> str:
-    return QuotedString(text, Quote.single).with_quotes()
 
 
 def _rejoined(arguments: Sequence[str]) -> list[str]:
@@ -78,17 +83,28 @@ def _rejoined(arguments: Sequence[str]) -> list[str]:
 
 def _spelt_out(command: str, arguments: Sequence[str]) -> Iterator[str]:
     """The command's own flags as overrides."""
-    words = iter(arguments)
+    words, trusted = iter(arguments), []
     for word in words:
         flag, has_value, value = word.partition("=")
         if (command, word) == ("check", "--json"):
             yield "as_json=true"
         elif (command != "check" and flag == "--device") or (command, flag) == ("train", "device"):
             yield from _device_overrides(command, value if has_value else next(words, ""))
+        elif (command, flag) == ("evaluate", "--trust"):
+            trusted += _modules(value if has_value else next(words, ""))
         elif command == "evaluate" and has_value and Path(word, "run.json").is_file():
             yield f"run={quoted(word)}"  # a folder whose name looks like an override
         else:
             yield word
+    if trusted:
+        yield f"trust={as_typed(trusted)}"
+
+
+def _modules(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",")]
+    if not all(re.fullmatch(r"\w+(\.\w+)*", name) for name in names):
+        raise UserError(f"--trust takes names of modules, such as mine for mine.py{f', not {text}' if text else ''}")
+    return names
 
 
 def _device_overrides(command: str, name: str) -> list[str]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import platformdirs
+from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
@@ -20,6 +21,12 @@ def register_resolvers() -> None:
     """The functions that the package's YAML files call."""
     for name, resolver in RESOLVERS.items():
         OmegaConf.register_new_resolver(name, resolver, replace=True)
+
+
+def as_in_a_job(config: DictConfig) -> DictConfig:
+    """Without Hydra's own section, which interpolations then reach through Hydra, as they do in a running job."""
+    HydraConfig.instance().set_config(config)
+    return OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
 
 
 def resolved(config: DictConfig) -> Any:

@@ -9,14 +9,15 @@ from typing import Any
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
-from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import IntervalSweep
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from mtl_sed.commands.hydra.overrides import CONFIG_DIR, CommandLine
+from mtl_sed.commands.hydra.resolving import as_in_a_job
 from mtl_sed.core.errors import UserError
 from mtl_sed.core.settings import TYPED, Settings, models_at
 
@@ -57,7 +58,7 @@ class Trials:
 
     def composed(self, overrides: Sequence[str]) -> DictConfig | None:
         """The first job's config, or None if Hydra would refuse it, a sweep's start or another choice in a sweep."""
-        name, is_sweep = self.line.options.config_name or self.line.command, self.line.options.multirun
+        name, is_sweep = self.line.config_name, self.line.options.multirun
         try:
             if is_sweep:
                 self.loader.load_configuration(name, list(overrides), RunMode.MULTIRUN)
@@ -67,11 +68,20 @@ class Trials:
             return None
         return configs[0]
 
+    def check_sweep(self) -> None:
+        """Raises Hydra's refusal now. A search would meet a misspelt choice only when it draws it, hours later."""
+        name, overrides = self.line.config_name, self.line.overrides
+        start = self.loader.load_configuration(name, overrides, RunMode.MULTIRUN)
+        for job in self._jobs([*sweeper_params(start), *overrides]):
+            self.loader.load_configuration(name, job, RunMode.RUN)
+
     def _jobs(self, overrides: Sequence[str]) -> Iterator[list[str]]:
         """The first, and those that differ from it in one group's option. Other values add or remove no keys."""
         columns = []
         for override in OverridesParser.create(self.loader).parse_overrides(list(overrides)):
-            if override.is_sweep_override():
+            if isinstance(interval := override.value(), IntervalSweep):  # Its start, such as alpha=0, may be refused.
+                columns.append([f"{override.get_key_element()}={interval.end}"])
+            elif override.is_sweep_override():
                 lines = [f"{override.get_key_element()}={value}" for value in override.sweep_string_iterator()]
                 columns.append(lines if self.loader.get_group_options(override.key_or_group) else lines[:1])
             else:
@@ -88,15 +98,17 @@ class Trials:
 
     def problems(self, config: DictConfig) -> set[str]:
         """What the command would say against these settings."""
-        HydraConfig.instance().set_config(config)
         try:
-            values: Any = OmegaConf.to_container(
-                OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"]), resolve=True
-            )
-            self._models[0].parse(values)
+            self._models[0].parse(OmegaConf.to_container(as_in_a_job(config), resolve=True))
         except (UserError, OmegaConfBaseException) as error:
             return set(str(error).removeprefix(f"{TYPED}: ").split("; "))
         return set()
+
+
+def sweeper_params(config: DictConfig) -> list[str]:
+    """Those of hydra.sweeper.params that the command line does not replace, as overrides."""
+    typed = {override.partition("=")[0] for override in config.hydra.overrides.task}
+    return [f"{key}={values}" for key, values in (config.hydra.sweeper.get("params") or {}).items() if key not in typed]
 
 
 def dotted(config: DictConfig | None) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+# No callbacks, as in the sweep callbacks=none,early_stopping.
