@@ -61,7 +61,8 @@ def test_desed_with_short_and_missing_test_clips(tmp_path, command):
 
     moved = root.rename(tmp_path / "moved")
     command("evaluate", f"run={run}", f"dataset.root={moved}", f"out={tmp_path}/again")
-    assert metrics_in(tmp_path / "again") == metrics
+    of_the_detector = {key: value for key, value in metrics.items() if not key.startswith("acc_")}
+    assert metrics_in(tmp_path / "again") == of_the_detector != metrics  # The saved model has no auxiliary branch.
     command("evaluate", f"run={run}", f"dataset.root={moved}", "dataset.test=public_eval", f"out={tmp_path}/public")
     assert metrics_in(tmp_path / "public")["clips_scored"] == 10
     assert metrics_in(run) == metrics

@@ -56,7 +56,7 @@ def test_a_stopped_sweep_leaves_no_process_behind(send, stop, tmp_path):
     wait_for((tmp_path / "demo_alpha0.8_seed1/checkpoints/last.ckpt").exists)
     send(process.pid, stop)
     assert "Traceback" not in finish(process, status=130 if stop == signal.SIGINT else -stop)
-    assert checkpoint(tmp_path / "demo_alpha0.8_seed1")["step"] >= 4
+    assert checkpoint(tmp_path / "demo_alpha0.8_seed1")["global_step"] >= 4
     assert not (tmp_path / "demo_alpha0.8_seed2").exists()
 
 

@@ -41,7 +41,7 @@ def _changes(config: Mapping[str, Any], overrides: tuple[str, ...]) -> dict[str,
     composed, stored = _composed(overrides), dotted(config)
     named, written = flattened(composed), dotted(composed)
     ignored = (*SHOWN_ELSEWHERE, *unused_settings(config))
-    changes = {}
+    changes: dict[str, Any] = {}
     for key in differences(named, used_settings(config) | {"tasks": config["tasks"]}):
         if is_under(key, *ignored):
             continue
