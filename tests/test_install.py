@@ -15,8 +15,11 @@ def test_the_wheel_trains_sweeps_and_detects(tmp_path):
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    left_out = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__", "runs", "sweeps")
-    source = shutil.copytree(PROJECT, tmp_path / "source", ignore=left_out)
+    source = tmp_path / "source"
+    for folder in ("mtl_sed", "conf"):
+        shutil.copytree(PROJECT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    for file in ("pyproject.toml", "README.md"):
+        shutil.copy(PROJECT / file, source)
     sources = {path.relative_to(source) for path in source.glob("mtl_sed/**/*.py")}
     run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-index", "--no-build-isolation", source)
     shutil.rmtree(source)
