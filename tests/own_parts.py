@@ -85,7 +85,7 @@ class Unpooled(nn.Conv2d):
 
 class Branching(nn.Module):
     def forward(self, sequence):
-        return sequence if sequence.sum() > 0 else -sequence
+        return sequence if sequence.abs().sum() > 0 else -sequence
 
 
 class Busy(Task):

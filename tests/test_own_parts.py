@@ -12,7 +12,7 @@ import pytest
 import soundfile
 import torch
 
-from mtl_sed import Detector, MultiTaskSystem, UserError, train
+from mtl_sed import Detector, MultiTaskSystem, UserError, load_config, train
 from mtl_sed.distributed.stopping import Stopped
 from mtl_sed.reporting.curves import read_curves
 from tests.factories import PROJECT, TINY_BATCH, make_config, make_data, tones
@@ -151,6 +151,46 @@ def test_edited_code_is_another_run_but_comments_and_other_classes_are_not(mine,
         train(make_config(*overrides, f"run_dir={first}"))
 
 
+def test_a_model_whose_layers_were_edited_refuses_to_load(mine, tmp_path, command):
+    source = 'class Context(nn.Module):\n    """{}"""\n    def forward(self, x):\n        return {}\n'
+    mine(source.format("Old words.", "x"))
+    train(tiny("run", "+model.sequence._target_=mine.Context", "trainer.max_steps=1"))
+    mine(source.format("New words.", "(x)"))
+    Detector.load("run", trust=["mine.py"])
+    mine(source.format("New words.", "x.relu()"))
+    with pytest.raises(UserError, match=r"mine\.Context has been edited since run/model was trained"):
+        Detector.load("run", trust=["mine"])
+    with pytest.raises(UserError, match=r"mine\.Context has been edited"):
+        MultiTaskSystem.load_from_checkpoint("run/checkpoints/last.ckpt", trust=["mine"])
+
+
+def test_a_weighting_may_follow_the_networks_gradients_and_a_report_shows_each_tasks_score(mine, tmp_path, command):
+    mine("""
+class ByGradient(nn.Module):
+    def __init__(self, weights, network):
+        super().__init__()
+        self.layer = network.shared[0]
+    def forward(self, losses):
+        slopes = [torch.autograd.grad(loss, self.layer.conv.weight, retain_graph=True)[0] for loss in losses.values()]
+        return sum(loss / (slope.norm() + 1e-6) for loss, slope in zip(losses.values(), slopes))
+""")
+    command("train", *TINY, "+weighting._target_=mine.ByGradient", COUNT[1], "trainer.max_steps=2", "run_dir=run")
+    assert "task.count is not trained. Add it with 'tasks=[events,count]'" in command.messages
+    assert "acc_f1" in command("report", "run").replace("\\", "")
+
+
+def test_a_loaded_config_takes_a_list_and_says_how_to_change_it():
+    with pytest.raises(UserError, match="to change max_steps, call load_config again"):
+        load_config(["experiment=demo", "alpha=0.5"]).trainer.max_steps = 12
+
+
+TIME_FIRST = """
+class Own(nn.LSTM):
+    def __init__(self, features):
+        super().__init__(features, 8)
+    def forward(self, x):
+        return super().forward(x)[0]
+"""
 TASK = ["tasks=[events,own]", "+task.own._target_=mine.Own"]
 READER = ["dataset=reader", "dataset._target_=mine.Own"]
 FRAMES = "class Own(Task):\n classes = ['a', 'b']\n def frame_target(self, clip, frames, seconds): return "
@@ -167,6 +207,8 @@ READ = "a = Clip('a', 'a.wav', 'a', events=())\nclass Own:\n def read(self): ret
         ("", ["tasks=[events,own]"], r"there is no task own;.*\+task\.own\._target_"),
         ("", ["tasks=[events,train]", "+task.train._target_=mine.Own"], "task.train needs another name"),
         ("", ["+loss.terms.own._target_=Own"], "_target_=MODULE.CLASS"),
+        ("class own: pass", TASK, r"Perhaps you meant mine\.own"),
+        (TIME_FIRST, ["+model.sequence._target_=mine.Own"], "other outputs beside another clip.*batch_first=True"),
         ("class Own: pass", TASK, "mine.Own is not a subclass of Task"),
         ("class Own(Task): pass", TASK, "has no classes"),
         ("class Own(Task): classes = ['a']", TASK, "has no frame_target or clip_target"),

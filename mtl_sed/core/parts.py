@@ -11,7 +11,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, RootModel, model_validator
 
-from mtl_sed.core.errors import UserError, some
+from mtl_sed.core.errors import UserError, nearest, some
+from mtl_sed.core.source_digests import source_digest
 
 TARGET = "_target_"
 
@@ -103,13 +104,36 @@ def imported(target: str) -> Callable[..., Any]:
     try:
         found = pkgutil.resolve_name(target)
     except (ImportError, AttributeError, ValueError) as error:
-        where = "A module has to be in the working folder, on PYTHONPATH, or installed"
-        raise UserError(f"{target} cannot be imported: {error}. {where}") from None
+        raise UserError(f"{target} cannot be imported: {error}. {_import_advice(target)}") from None
     finally:
         del sys.path[len(sys.path) - 1 - sys.path[::-1].index(folder)]
     if not callable(found):
         raise UserError(f"{target} is not a class; write {TARGET}=MODULE.CLASS")
+    source_digest(found)  # now, before its file can change
     return found
+
+
+def _import_advice(target: str) -> str:
+    module, _, name = target.rpartition(".")
+    if module == "__main__":
+        return "A class in a script or notebook can be used only there; move it to a file of its own"
+    if module in sys.modules:
+        meant = nearest(name, dir(sys.modules[module]))
+        return f"Perhaps you meant {module}.{meant}" if meant else f"Check the names that {module} defines"
+    return "A module has to be in the working folder, on PYTHONPATH, or installed"
+
+
+def code_of(settings: Any) -> dict[str, str]:
+    """The digest of each class that the settings name, if it has one."""
+    digests = {target: source_digest(imported(target)) for target in sorted(targets_in(settings))}
+    return {target: digest for target, digest in digests.items() if digest}
+
+
+def require_same_code(settings: Any, stored: Mapping[str, str], source: object, remedy: str = "") -> None:
+    """Trained weights are wrong under other code, even where their shapes still fit."""
+    if edited := [target for target, digest in code_of(settings).items() if stored.get(target, digest) != digest]:
+        advice = "Restore that code, and give the new version a name of its own"
+        raise UserError(f"{some(edited)} has been edited since {source} was trained. {advice}{remedy}")
 
 
 def targets_in(settings: Any) -> Iterator[str]:
@@ -132,7 +156,7 @@ def require_trusted(settings: Any, trust: Collection[str] | str, source: object)
 
     The class must also be defined in one, or `mine.os.system` would pass wherever `mine` imports `os`.
     """
-    modules = [trust] if isinstance(trust, str) else trust
+    modules = [name.removesuffix(".py") for name in ([trust] if isinstance(trust, str) else trust)]
 
     def require(names: Mapping[str, str]) -> None:
         strange = {name: target for name, target in names.items() if not any(_is_in(name, m) for m in modules)}

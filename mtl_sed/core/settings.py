@@ -36,6 +36,9 @@ class Settings(BaseModel):
             )
             raise UserError(f"{source}: {problems}") from None
 
+    def __setattr__(self, name: str, value: object) -> None:
+        raise UserError(f"settings are read-only; to change {name}, call load_config again with an override for it")
+
     @classmethod
     def known_keys(cls) -> Collection[str]:
         return cls.model_fields

@@ -19,7 +19,7 @@ from mtl_sed.core.devices import choose_device, exact_float32
 from mtl_sed.core.errors import UserError, require_format, some
 from mtl_sed.core.features import MelMagnitudes
 from mtl_sed.core.labels import Clip
-from mtl_sed.core.parts import require_trusted, unless_empty
+from mtl_sed.core.parts import code_of, require_same_code, require_trusted, unless_empty
 from mtl_sed.core.settings import Settings
 from mtl_sed.core.tasks import BUILT_IN_TASKS, TaskSpec, built_in_specs
 from mtl_sed.detection.arrays import array_stream
@@ -47,6 +47,7 @@ class _Description(Settings):
     network: NetworkSettings
     tasks: Annotated[dict[str, TaskSpec], Field(min_length=1)]
     built_for: Annotated[tuple[str, ...], unless_empty(tuple)]  # the tasks that a user's own network has layers for
+    code: Annotated[dict[str, str], unless_empty(dict)]  # the digests of a user's own layers
     post_processing: PostProcessing
     weights_digest: str | None = None  # the start of the file's SHA-256, which formats before 4 lack
 
@@ -203,6 +204,7 @@ class Detector:
             network=self.network.settings,
             tasks=self.network.tasks,
             built_for=self.network.built_for,
+            code=code_of(self.network.settings.model_dump()),
             post_processing=self.post_processing,
             weights_digest=digest_of(folder / WEIGHTS_FILE),
         )
@@ -224,7 +226,9 @@ class Detector:
         else:
             require_format(version, FORMAT_VERSION, description_path)
         description = _Description.parse(stored, description_path)
-        require_trusted(description.network.model_dump(), trust, folder)
+        require_trusted(settings := description.network.model_dump(), trust, folder)
+        harmless = f'. If the edit changes no result, delete the class from "code" in {description_path}'
+        require_same_code(settings, description.code, folder, harmless)
         network = Network(description.network, description.tasks, description.built_for)
         _load_weights(network, weights_path, description.weights_digest)
         for block in network.modules():

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from mtl_sed.core.errors import UserError, some
 from mtl_sed.core.parts import Part, Role, described
@@ -50,14 +51,26 @@ class _OwnPart(nn.Module):
         modes = {module: module.training for module in self.modules()}
         with torch.random.fork_rng(devices=[]), self._blamed(f"fails on a tensor of shape {self._trial_shape}"):
             self.eval()
-            output = self(torch.randn(self._trial_shape), torch.ones(TRIAL_CLIPS, frames, dtype=torch.bool))
+            clips, audible = torch.randn(self._trial_shape), torch.ones(TRIAL_CLIPS, frames, dtype=torch.bool)
+            trials = (clips.clone(), *(clip.expand_as(clips) for clip in clips))
+            output, *alone = (self._with_the_same_draws(trial, audible) for trial in trials)
         for module, is_training in modes.items():
             module.training = is_training
+        for index, repeated in enumerate(alone):
+            for together, apart in zip(tree_leaves(output), tree_leaves(repeated), strict=True):
+                has_clips = isinstance(together, Tensor) and together.shape[:1] == (TRIAL_CLIPS,)
+                if has_clips and not torch.allclose(together[index], apart[index], 1e-3, 1e-4, equal_nan=True):
+                    causes = "The first axis holds the clips, so an RNN or attention layer needs batch_first=True"
+                    raise UserError(f"{self.target} gives a clip other outputs beside another clip. {causes}")
         with self._blamed("cannot be copied, as the teacher and the detector have to be"):
             copy.deepcopy(self.own, {id(weight): weight for weight in self.own.parameters()})
         if odd := [key for key, value in self.own.state_dict().items() if not isinstance(value, Tensor)]:
             raise self.role.broken(self.target, f"cannot be stored, since {some(odd)} in its state_dict is no tensor")
         return output
+
+    def _with_the_same_draws(self, input: Tensor, audible: Tensor) -> Any:
+        with torch.random.fork_rng(devices=[]):
+            return self(input, audible)
 
     def _require_shape(self, output: Any, *sizes: int | None) -> tuple[int, ...]:
         """Of each clip, where None allows any size. Returns the sizes that were found."""

@@ -18,7 +18,8 @@ METHOD = (
 
 
 def metrics_of(rows: Sequence[Row]) -> list[str]:
-    return [metric for metric in METRICS if any(row.values(metric) for row in rows)]
+    auxiliary = (f"{task}_f1" for row in rows for task in row.tasks[1:])
+    return [metric for metric in dict.fromkeys([*METRICS, *auxiliary]) if any(row.values(metric) for row in rows)]
 
 
 def score_table(rows: Sequence[Row]) -> ReportTable:

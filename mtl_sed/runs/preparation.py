@@ -10,6 +10,7 @@ import torch
 
 from mtl_sed.core.devices import has_gpu, working_gpu
 from mtl_sed.core.errors import UserError
+from mtl_sed.core.parts import TARGET, code_of
 from mtl_sed.data.module import require_trainable
 from mtl_sed.datasets.corpus import Corpus
 from mtl_sed.datasets.inventory import Inventory
@@ -24,7 +25,6 @@ from mtl_sed.runs.earlier_run import earlier_run, require_no_leaks
 from mtl_sed.runs.folder import RunFolder
 from mtl_sed.runs.identity import identity
 from mtl_sed.runs.naming import default_folder
-from mtl_sed.runs.own_code import code_digests
 from mtl_sed.runs.tasks import require_labels
 from mtl_sed.training.initial import with_its_front_end
 from mtl_sed.training.trainer_settings import TrainerSettings
@@ -45,7 +45,7 @@ class Preparation:
         Under a user's own Trainer no folder is needed, and that Trainer chooses the device.
         """
         device = training_device(config.trainer) if needs_folder else torch.device("cpu")
-        config = config.model_copy(update={"code": code_digests(config.model_dump(mode="json"))})
+        config = config.model_copy(update={"code": _code_in_use(config)})
         folder = (config.run_dir or default_folder(config.model_dump(mode="json"))) if needs_folder else None
         config = _keeping_stored_choices(config.model_copy(update={"run_dir": folder}))
         corpus = corpus or config.read()
@@ -94,6 +94,11 @@ def training_device(settings: TrainerSettings) -> torch.device:
             f"trainer.devices needs {max(settings.gpu_indices) + 1} CUDA devices, and PyTorch finds {found}"
         )
     return working_gpu(settings.gpu_indices[current_place().local_rank], "trainer.accelerator=cpu")
+
+
+def _code_in_use(config: RunConfig) -> dict[str, str]:
+    used = identity(config.model_dump(mode="json"))
+    return code_of([{TARGET: value} if key.endswith(TARGET) else value for key, value in used.items()])
 
 
 def _has_progress(config: RunConfig) -> bool:

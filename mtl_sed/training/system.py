@@ -13,7 +13,7 @@ from torch import Tensor
 
 from mtl_sed.core.batch import Batch, Outputs
 from mtl_sed.core.errors import UserError
-from mtl_sed.core.parts import require_trusted
+from mtl_sed.core.parts import code_of, require_same_code, require_trusted
 from mtl_sed.core.tasks import TaskSpec
 from mtl_sed.data.augment.chain import Augmentation
 from mtl_sed.data.module import CorpusDataModule
@@ -50,7 +50,7 @@ class MultiTaskSystem(LightningModule):
         self.settings = settings
         self.student = network
         self.teacher = copy.deepcopy(network).requires_grad_(False) if settings.teacher else None
-        self.objective = Objective(settings.weighting.build(settings.tasks), settings.loss)
+        self.objective = Objective(settings.weighting.build(settings.tasks, network), settings.loss)
         self.augmentation = Augmentation(settings.augment)
         events = network.classes.get("events", ())
         self.selection = Selection(settings.selection, settings.post_processing.untuned(events))
@@ -75,6 +75,7 @@ class MultiTaskSystem(LightningModule):
         checkpoint = read_checkpoint(path := Path(checkpoint_path))
         stored = dict(checkpoint.get("hyper_parameters") or hyper_parameters_beside(path))
         require_trusted(stored, trust, path)
+        require_same_code(stored["model"], checkpoint.get("code", {}), path)
         tasks = {name: TaskSpec.parse(spec, path) for name, spec in stored.pop("task_specs").items()}
         settings = SystemSettings.parse(stored, path)
         system = cls(Network(settings.model, tasks), settings)
@@ -111,8 +112,9 @@ class MultiTaskSystem(LightningModule):
         # A fused AdamW unscales float16's gradients itself, too late for Muon, and Lightning refuses to clip for it.
         sees_gradients = getattr(self.trainer.precision_plugin, "scaler", None) or self.trainer.gradient_clip_val
         optimizer = self.settings.optimizer.build(self.student, fused=not sees_gradients)
+        of_student = set(self.student.parameters())  # which a user's weighting may hold too
         for part in (self.objective.weights, self.objective.criterion, self.objective.terms, self.augmentation):
-            if parameters := list(part.parameters()) if part is not None else []:
+            if parameters := [p for p in part.parameters() if p not in of_student] if part is not None else []:
                 constant = {"lr": part.lr, "keeps_lr": True} if isinstance(part, LearnedWeights) else {}
                 optimizer.add_param_group({"params": parameters, "weight_decay": 0, **constant})
         self._peak_rates = [group["lr"] for group in optimizer.param_groups]
@@ -220,6 +222,7 @@ class MultiTaskSystem(LightningModule):
         self._losses.require_finite()
         counts = {"steps": self.steps, "batches": self.batches}
         checkpoint |= {"format_version": FORMAT_VERSION, "counts": counts, "selection": self.selection.state_dict()}
+        checkpoint["code"] = code_of(self.settings.model.model_dump())
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         migrate(checkpoint, "the checkpoint")

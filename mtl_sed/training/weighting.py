@@ -52,10 +52,10 @@ class Weighting(OpenSettings):
         shares = {task: self.auxiliary_shares.get(task, 1.0) for task in auxiliary}
         return {main: own} | {task: rest * share / sum(shares.values()) for task, share in shares.items()}
 
-    def build(self, tasks: Sequence[str]) -> "TaskWeights":
+    def build(self, tasks: Sequence[str], network: nn.Module | None = None) -> "TaskWeights":
         weights = self.task_weights(tasks)
         if self.part and len(weights) > 1:
-            return OwnWeights(weights, self.part)
+            return OwnWeights(weights, self.part, network)
         return LearnedWeights(weights, self.lr) if self.name == "learned" and self.lr else TaskWeights(weights)
 
 
@@ -96,10 +96,10 @@ class LearnedWeights(TaskWeights):
 class OwnWeights(TaskWeights):
     """A user's class. Its weights are logged if it has a method `current` that gives them."""
 
-    def __init__(self, weights: Mapping[str, float], part: Part) -> None:
+    def __init__(self, weights: Mapping[str, float], part: Part, network: nn.Module | None) -> None:
         super().__init__(weights)
         self.target = part.target
-        self.own = part.build(WEIGHTING, {"weights": dict(weights)})
+        self.own = part.build(WEIGHTING, {"weights": dict(weights)}, offered={"network": network})
 
     def current(self) -> Mapping[str, float | Tensor]:
         return self.own.current() if hasattr(self.own, "current") else {}

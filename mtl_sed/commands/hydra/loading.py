@@ -18,7 +18,8 @@ def load_config(*overrides: object) -> RunConfig:
     >>> load_config("experiment=demo", "alpha=0.8").alpha
     0.8
     """
-    line = CommandLine.read("train", [*map(str, overrides)])
+    words = [str(word) for given in overrides for word in (given if isinstance(given, list | tuple) else [given])]
+    line = CommandLine.read("train", words)
     with own_hydra():
         if line.strays:
             raise UserError(explain_stray(line))
