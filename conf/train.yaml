@@ -49,7 +49,7 @@ teacher: # null trains without one
   interpolation_beta: null
 
 selection: # on validation
-  metric: psds # psds1_exact + psds2_exact; or frame_f1, tag_f1_macro, scene_f1
+  metric: psds # psds1_exact + psds2_exact; or event_f1, frame_f1, tag_f1_macro, scene_f1
   networks: [student, teacher]
 
 post_processing:

@@ -198,7 +198,8 @@ def test_decoding_in_stretches_equals_decoding_at_once(method, frames, stretch, 
         patch.setattr("mtl_sed.detection.decoding.STRETCH_FRAMES", stretch)
         for part in pieces:
             decoder.add(part)
-    events = decoder.finish(last, 1, frames)
+    decoder.add(last, is_last=True)
+    events = decoder.events(1, frames)
     assert sorted(event[:3] for event in events) == whole.detect(0.5)["clip"]
     np.testing.assert_array_equal(decoder.frame_scores.T, whole.values.astype(np.float32))
     for label, onset, offset, confidence in events:

@@ -67,4 +67,5 @@ def test_each_class_that_occurs_gets_the_threshold_that_suits_it():
     tuned = with_tuned_thresholds(post, predictions, Reference.of(events, events, {"clip0": 4}))
     assert tuned.tuned_thresholds == {"shy": 0.3, "eager": 0.7, "sure": 0.5}
     decoder = event_decoder(predictions.classes["events"], tuned, keep_scores=False)
-    assert [event[1:3] for event in decoder.finish(predictions.frames.values.T, 1, 4)] == [(0, 2)] * 4
+    decoder.add(predictions.frames.values.T, is_last=True)
+    assert [event[1:3] for event in decoder.events(1, 4)] == [(0, 2)] * 4

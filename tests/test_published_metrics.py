@@ -80,7 +80,7 @@ def test_frame_scores_give_the_psds_of_their_detections_in_batches_of_any_size(m
     scores, reference = plausible_system(40, 4)
     without_one = {clip: [e for e in events if e.label != "class_1"] for clip, events in reference.events.items()}
     direct, by_events = (Scorecard(Reference.of(without_one, without_one, reference.durations)) for _ in range(2))
-    direct.add_thresholded(scores, 0.5)
+    direct.add_thresholded(scores, scores.detect(0.5))
     monkeypatch.setattr("mtl_sed.scoring.intersection.PAIRS_AT_ONCE", 7)
     by_events.add_psds(scores.detect(level) for level in THRESHOLDS)
     assert by_events.overall == pytest.approx({name: direct.overall[name] for name in SCENARIOS}, abs=1e-12)

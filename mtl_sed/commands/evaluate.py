@@ -22,7 +22,8 @@ from mtl_sed.runs.earlier_run import exposures, leaks
 from mtl_sed.runs.folder import RunFolder, ScoredSplit
 from mtl_sed.scoring.reference import Evaluation
 from mtl_sed.scoring.score_files import write_score_files
-from mtl_sed.scoring.tuning import MethodChoice, TuningSettings, with_tuned_thresholds
+from mtl_sed.scoring.selection import SelectionSettings
+from mtl_sed.scoring.tuning import MethodChoice, TuningSettings
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +103,8 @@ def _retuned(detector: Detector, run: RunFolder, method: MethodChoice) -> Detect
     choices = {"method": method, "silence_absent": detector.post_processing.silence_absent}
     settings = TuningSettings.parse(run.read_config()["post_processing"] | choices, run.config)
     validation = run.validation.load()[:2]
-    post_processing = with_tuned_thresholds(settings.tuned(*validation), *validation)
+    aim = SelectionSettings.parse(run.read_config()["selection"], run.config)
+    post_processing = aim.with_decoding(settings.tuned(*validation), *validation)
     log.info("Post-processing: %s, tuned on validation.", post_processing.method)
     return replace(detector, post_processing=post_processing)
 

@@ -18,7 +18,7 @@ from mtl_sed.core.errors import UserError, some
 from mtl_sed.core.parts import targets_in
 from mtl_sed.detection.detector import Detector
 from mtl_sed.detection.graph import WaveformToScores
-from mtl_sed.detection.result import EVENTS, Detection, scores_name
+from mtl_sed.detection.result import Detection, scores_name
 from mtl_sed.io.files import replacing
 
 log = logging.getLogger(__name__)
@@ -117,7 +117,9 @@ def _largest_difference(detector: Detector, path: Path) -> float:
 
 
 def _scores(detection: Detection, task: str) -> np.ndarray | None:
-    return detection.frame_scores if task == EVENTS else np.array(list(detection.clip_scores[task].values()))
+    if task in detection.clip_scores:
+        return np.array(list(detection.clip_scores[task].values()))
+    return getattr(detection, scores_name(task))
 
 
 def _probe(detector: Detector, recordings: int, clips: float) -> np.ndarray:

@@ -97,7 +97,7 @@ def score_frames(reference_path: Path, durations_path: Path | None, folder: Path
     if absent := [label for label in scores.classes if label not in card.reference.classes]:
         log.warning("The scored clips have no %s, so the means over classes leave that out.", some(absent))
     if in_range[kept].all():
-        card.add_thresholded(scores, threshold)
+        card.add_thresholded(scores, scores.detect(threshold))
         card.add_frame_counts(scores.detect(threshold))
     else:
         log.warning("Some scores lie outside [0, 1], where fixed thresholds mean nothing: giving the exact PSDS alone.")

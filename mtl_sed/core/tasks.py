@@ -108,6 +108,38 @@ class Characteristics(Events):
         self.columns = {label: column for column, labels in enumerate(groups.values()) for label in labels}
 
 
+class Boundaries(Task):
+    """Where events begin and end: the onsets and offsets of any class, and then those of each class.
+
+    A target is a Gaussian around the exact time, so that its peak tells where within a frame the edge lies.
+    """
+
+    is_kept = True
+    DEVIATION, REACH = 1.0, 3  # frames
+
+    def __init__(self, event_classes: Sequence[str]) -> None:
+        self.classes = ("onset", "offset", *(f"{c}: {edge}" for c in event_classes for edge in ("onset", "offset")))
+        self.columns = {label: 2 + 2 * index for index, label in enumerate(event_classes)}
+
+    def frame_target(self, clip: Clip, frames: int, frame_seconds: float) -> np.ndarray | None:
+        if clip.events is None:
+            return None
+        target = np.zeros((frames, len(self.classes)), np.float32)
+        times = np.array([event[1:] for event in clip.events]).reshape(-1, 2, 1) / frame_seconds
+        near = np.floor(times).astype(int) + np.arange(-self.REACH, self.REACH + 1)  # (events, 2, frames)
+        heights = np.exp(-0.5 * ((near + 0.5 - times) / self.DEVIATION) ** 2)
+        # An event that reaches an end of the clip may go on beyond it.
+        end = frames if clip.end is None else min(frames, (clip.end - clip.start) / frame_seconds)
+        heights[((times < 1e-3) | (times > end - 1e-3))[..., 0]] = np.nan
+        own = np.array([self.columns[event.label] for event in clip.events], int).reshape(-1, 1, 1)
+        inside = (near >= 0) & (near < frames)
+        for first in (0, own):
+            columns = np.broadcast_to(first + np.arange(2)[:, None], near.shape)
+            with np.errstate(invalid="ignore"):  # NaN is meant to spread.
+                np.maximum.at(target, (near[inside], columns[inside]), heights[inside].astype(np.float32))
+        return target
+
+
 class Tags(_OfLabels):
     """Which classes a clip holds, whether its labels are tags or timed events."""
 
@@ -125,7 +157,13 @@ class Scene(_OfLabels):
         return self._marked(None if clip.scene is None else [clip.scene])
 
 
-BUILT_IN_TASKS: dict[str, type[Task]] = {"events": Events, "acc": Characteristics, "tags": Tags, "scene": Scene}
+BUILT_IN_TASKS: dict[str, type[Task]] = {
+    "events": Events,
+    "acc": Characteristics,
+    "boundaries": Boundaries,
+    "tags": Tags,
+    "scene": Scene,
+}
 
 
 def built_in_specs(classes: Mapping[str, Sequence[str]]) -> dict[str, TaskSpec]:

@@ -8,6 +8,7 @@ import numpy as np
 from mtl_sed.detection.result import DetectedEvent
 from mtl_sed.scoring.boxes import BoxFinder
 from mtl_sed.scoring.frame_scores import FrameScores
+from mtl_sed.scoring.paths import MARGIN, PathFinder, PathSettings
 from mtl_sed.scoring.postprocessing import PostProcessing
 
 STRETCH_FRAMES = 4096
@@ -30,26 +31,25 @@ class EventDecoder(ABC):
         self._margin = margin
         self._waiting: list[np.ndarray] = []  # the frames that are not decoded, after a margin of those that are
         self._received = self._decoded = 0
-        self._runs: list[list[tuple[int, int, float]]] = [[] for _ in classes]  # first frame, stop, sum of scores
+        self._runs: list[list[tuple[float, float, float]]] = [[] for _ in classes]  # first frame, stop, sum of scores
         self._kept = bytearray() if keep_scores else None  # grows in place, where joining arrays would double it
 
     @property
     def frame_scores(self) -> np.ndarray | None:
         return None if self._kept is None else np.frombuffer(self._kept, np.float32).reshape(-1, len(self._classes))
 
-    def add(self, scores: np.ndarray) -> None:
+    def add(self, scores: np.ndarray, is_last: bool = False) -> None:
         """(frames, classes)."""
         self._waiting.append(scores)
         self._received += len(scores)
-        if self._received - self._margin >= self._decoded + STRETCH_FRAMES:
-            self._decode_up_to(self._received - self._margin, is_last=False)
+        stop = self._received - (0 if is_last else self._margin)
+        if is_last or stop >= self._decoded + STRETCH_FRAMES:
+            self._decode_up_to(stop, is_last)
 
-    def finish(self, last_scores: np.ndarray, frame_seconds: float, seconds: float) -> tuple[DetectedEvent, ...]:
-        self._waiting.append(last_scores)
-        self._received += len(last_scores)
-        self._decode_up_to(self._received, is_last=True)
+    def events(self, frame_seconds: float, seconds: float) -> tuple[DetectedEvent, ...]:
+        """After the last frames."""
 
-        def time(frame: int) -> float:
+        def time(frame: float) -> float:
             return round(min(frame * frame_seconds, seconds), 6)
 
         events = [
@@ -105,3 +105,19 @@ class _BoxDecoder(EventDecoder):
                     self._runs[row].append((first, stop, total))
                 if kept is not None:
                     kept[first:stop, row] = score
+
+
+class PathDecoder(EventDecoder):
+    """It takes each frame's scores followed by any boundary scores, and keeps none."""
+
+    def __init__(self, classes: tuple[str, ...], post_processing: PostProcessing, paths: PathSettings) -> None:
+        super().__init__(classes, post_processing, False, MARGIN)
+        self._finder = PathFinder(paths, len(classes))
+
+    def _decode(self, frames: FrameScores, new: slice, is_last: bool) -> None:
+        values, boundaries = np.split(frames.values, [len(self._classes)])
+        edge_scores = boundaries if len(boundaries) else None
+        found = self._finder.advance(values, edge_scores, new, self._decoded - new.start, is_last)
+        for row, onset, offset, confidence, _ in found.tolist():
+            if confidence > self._thresholds[int(row), 0]:
+                self._runs[int(row)].append((onset, offset, confidence * (offset - onset)))

@@ -25,7 +25,7 @@ from mtl_sed.core.tasks import BUILT_IN_TASKS, TaskSpec, built_in_specs
 from mtl_sed.detection.arrays import array_stream
 from mtl_sed.detection.inputs import find_audio
 from mtl_sed.detection.pipeline import Pipeline
-from mtl_sed.detection.result import EVENTS, Detection
+from mtl_sed.detection.result import BOUNDARIES, EVENTS, Detection
 from mtl_sed.io.audio import read_mono
 from mtl_sed.io.digests import digest_of
 from mtl_sed.io.files import read_json, replacing, write_json
@@ -84,13 +84,14 @@ def score_clips(network: Network, mels: Tensor, audible: Tensor, tasks: Collecti
 
 def clip_outputs(outputs: Mapping[str, Outputs], audible: Tensor) -> list[ClipOutput]:
     """From a batch's probabilities."""
-    by_task = {task: output.clip.cpu().numpy() for task, output in outputs.items()}
-    events = outputs[EVENTS].frames if EVENTS in outputs else None
-    frames = None if events is None else events.cpu().numpy()
-    return [
-        ClipOutput(None if frames is None else frames[clip, :length], {task: by_task[task][clip] for task in by_task})
-        for clip, length in enumerate(audible.sum(1).tolist())
-    ]
+    # Nothing trains the boundaries' clip scores.
+    by_task = {task: output.clip.cpu().numpy() for task, output in outputs.items() if task != BOUNDARIES}
+    framed = {task: output.frames.cpu().numpy() for task, output in outputs.items() if output.frames is not None}
+    found = []
+    for clip, length in enumerate(audible.sum(1).tolist()):
+        events, boundaries = (framed[task][clip, :length] if task in framed else None for task in (EVENTS, BOUNDARIES))
+        found.append(ClipOutput(events, {task: scores[clip] for task, scores in by_task.items()}, boundaries))
+    return found
 
 
 @dataclass(frozen=True)
@@ -188,7 +189,7 @@ class Detector:
             by_task = {task: np.array(list(scores.values())) for task, scores in found.clip_scores.items()}
             if found.frame_scores is not None:
                 by_task = {EVENTS: found.frame_scores.max(0)} | by_task  # which silences nothing further
-            outputs.append(ClipOutput(found.frame_scores, by_task))
+            outputs.append(ClipOutput(found.frame_scores, by_task, found.boundary_scores))
             durations[file.name] = found.seconds
         return Predictions.of(outputs, durations, self.network.classes, self.network.settings.frame_seconds), durations
 

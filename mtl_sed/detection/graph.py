@@ -24,7 +24,7 @@ class WaveformToScores(nn.Module):
         self.weights = nn.Buffer(nn.functional.pad(weights, (0, overhang), value=1))
 
     def forward(self, waveform: Tensor) -> tuple[Tensor, ...]:
-        """(batch, samples) -> for each task, (batch, frames, classes) if it is events, and else (batch, classes)."""
+        """(batch, samples) -> for each task, (batch, frames, classes) if it has frames, and else (batch, classes)."""
         windowing, settings = self.windowing, self.network.settings
         samples, clip_samples = waveform.shape[1], settings.features.clip_samples
         covering = (samples + windowing.frame_samples - 1) // windowing.frame_samples
@@ -46,15 +46,16 @@ class WaveformToScores(nn.Module):
             is_exclusive = self.network.tasks[task].is_exclusive
             scores = logits[task].probabilities(is_exclusive)
             by_window = scores.clip.reshape(waveform.shape[0], -1, scores.clip.shape[-1])
-            if task != EVENTS or scores.frames is None:
+            if scores.frames is None:
                 outputs.append(by_window.mean(1) if is_exclusive else by_window.amax(1))
             else:
                 by_frame = scores.frames.reshape(waveform.shape[0], -1, *scores.frames.shape[1:])
                 places = torch.where(audible, starts[:, None] + offsets, frames)
-                outputs.append(self._stitched(by_frame, by_window, places, frames))
+                ceilings = by_window if self.silence_absent and task == EVENTS else None
+                outputs.append(self._stitched(by_frame, ceilings, places, frames))
         return tuple(outputs)
 
-    def _stitched(self, scores: Tensor, clip_scores: Tensor, places: Tensor, frames: int | torch.SymInt) -> Tensor:
+    def _stitched(self, scores: Tensor, ceilings: Tensor | None, places: Tensor, frames: int | torch.SymInt) -> Tensor:
         """From (batch, windows, frames, classes). `places` sends each window's padding to one frame past the end."""
         index = places[None, :, :, None].expand_as(scores).flatten(1, 2)
         empty = scores.new_zeros(scores.shape[0], frames + 1, scores.shape[3])
@@ -64,4 +65,4 @@ class WaveformToScores(nn.Module):
 
         weights = self.weights[:, None]
         stitched = gathered(scores * weights, "sum") / gathered(weights, "sum")
-        return stitched.minimum(gathered(clip_scores[:, :, None], "amax")) if self.silence_absent else stitched
+        return stitched if ceilings is None else stitched.minimum(gathered(ceilings[:, :, None], "amax"))

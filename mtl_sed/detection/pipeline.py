@@ -12,7 +12,7 @@ from tqdm import tqdm
 from mtl_sed.core.errors import UserError
 from mtl_sed.core.features import MelMagnitudes, as_stored
 from mtl_sed.detection.recording import Recording
-from mtl_sed.detection.result import EVENTS, Detection
+from mtl_sed.detection.result import Detection
 from mtl_sed.detection.windows import Window, Windowing
 from mtl_sed.io.streams import Stream
 from mtl_sed.nn.network import Network
@@ -70,7 +70,8 @@ class Pipeline:
     def _windows(self, source: Source, recording: Recording, scores: bool) -> Iterator[tuple[Window, float]]:
         """A failure to read ends the windows, and becomes the recording's outcome."""
         settings = self.network.settings
-        score_bytes_a_second = scores * 4 * len(self.network.classes.get(EVENTS, ())) / settings.frame_seconds
+        columns = sum(len(task.classes) for task in self.network.tasks.values() if task.has_frames)
+        score_bytes_a_second = scores * 4 * columns / settings.frame_seconds
         try:
             with source() as stream:
                 recording.name = stream.name

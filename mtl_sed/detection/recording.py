@@ -6,10 +6,9 @@ from torch import Tensor
 
 from mtl_sed.core.errors import UserError
 from mtl_sed.core.features import decibels, frames_covering
-from mtl_sed.detection.decoding import event_decoder
 from mtl_sed.detection.overview import Overview
 from mtl_sed.detection.result import EVENTS, Detection
-from mtl_sed.detection.stitching import Stitcher
+from mtl_sed.detection.tracks import FrameTracks
 from mtl_sed.detection.windows import Window, Windowing
 from mtl_sed.nn.network import Network
 from mtl_sed.scoring.postprocessing import PostProcessing
@@ -25,20 +24,21 @@ class Recording:
         self.error: UserError | None = None
         self._settings, self._tasks, self._post_processing = network.settings, network.tasks, post_processing
         self._events = network.classes.get(EVENTS, ())
-        self._stitcher = Stitcher(len(self._events))
-        self._decoder = event_decoder(self._events, post_processing, scores) if self._events else None
+        self._tracks = FrameTracks(network.classes, post_processing, scores) if self._events else None
         self._overview = Overview(network.settings.features.bands) if overview else None
-        self._pooled = {name: np.zeros(len(network.classes[name])) for name in network.kept_tasks if name != EVENTS}
+        self._pooled = {
+            name: np.zeros(len(task.classes))
+            for name, task in self._tasks.items()
+            if task.is_kept and not task.has_frames
+        }
 
     def add(self, window: Window, mels: Tensor, output: ClipOutput) -> None:
         if not all(np.isfinite(scores).all() for scores in output.by_task.values()):
             self.error = UserError(f"{self.name} gets scores that are NaN, so the model is broken")
         if self.error:
             return
-        if self._decoder and output.frames is not None:
-            ceiling = output.by_task[EVENTS] if self._post_processing.silence_absent else 1.0
-            weights = Windowing(self._settings).weights(window.frames)
-            self._decoder.add(self._stitcher.add(window.start, output.frames, weights, ceiling))
+        if self._tracks:
+            self._tracks.add(window.start, output, Windowing(self._settings).weights(window.frames))
         for name, pooled in self._pooled.items():
             pool = np.add if self._tasks[name].is_exclusive else np.maximum
             self._pooled[name] = pool(pooled, output.by_task[name])
@@ -48,8 +48,8 @@ class Recording:
     def finish(self) -> Detection | UserError:
         if self.error:
             return self.error
-        decoder, frame_seconds, features = self._decoder, self._settings.frame_seconds, self._settings.features
-        events = decoder.finish(self._stitcher.rest(), frame_seconds, self.seconds) if decoder else ()
+        tracks, frame_seconds, features = self._tracks, self._settings.frame_seconds, self._settings.features
+        events = tracks.finish(frame_seconds, self.seconds) if tracks else ()
         clip_scores = {name: self._clip_scores(name) for name in self._pooled}
         scene_scores, tag_scores = clip_scores.get("scene", {}), clip_scores.get("tags", {})
         tags = tuple(tag for tag, score in tag_scores.items() if score > self._post_processing.threshold)
@@ -65,7 +65,8 @@ class Recording:
             clip_scores=clip_scores,
             classes=self._events,
             frame_seconds=frame_seconds,
-            frame_scores=decoder.frame_scores if decoder else None,
+            frame_scores=tracks.frame_scores if tracks else None,
+            boundary_scores=tracks.boundary_scores if tracks else None,
             overview=levels,
         )
 

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-EVENTS = "events"  # the task whose frames are decoded; every other task gives scores for the whole recording
+# The tasks whose frames are decoded. Every other task gives scores for the whole recording.
+EVENTS, BOUNDARIES = "events", "boundaries"
 
 
 def scores_name(task: str) -> str:
     """What JSON and ONNX call a task's scores."""
-    return {EVENTS: "frame_scores", "tags": "tag_scores"}.get(task, f"{task}_scores")
+    return {EVENTS: "frame_scores", BOUNDARIES: "boundary_scores", "tags": "tag_scores"}.get(task, f"{task}_scores")
 
 
 class DetectedEvent(NamedTuple):
@@ -29,10 +30,11 @@ class Detection(Sequence[DetectedEvent]):
     seconds: float
     scene: str | None
     tags: tuple[str, ...] | None  # a tagger's classes that pass the threshold
-    clip_scores: dict[str, dict[str, float]] = field(repr=False)  # by task and class, for all tasks but events
+    clip_scores: dict[str, dict[str, float]] = field(repr=False)  # by task and class, for the tasks without frames
     classes: tuple[str, ...] = field(repr=False)  # of events
     frame_seconds: float = field(repr=False)
     frame_scores: np.ndarray | None = field(repr=False)  # (frames, classes), as they are thresholded
+    boundary_scores: np.ndarray | None = field(repr=False)  # (frames, 2 + 2 * classes)
     overview: np.ndarray | None = field(repr=False)  # (bands, columns) in decibels
 
     @property

@@ -43,7 +43,7 @@ def drawn_scores(folds: Sequence[Scored]) -> dict[str, np.ndarray]:
         by_clip = {}
         if "events" in predictions.classes:
             scores = post(predictions)
-            found = scores.detect(post.scoring_thresholds(scores.classes, reference))
+            found = post.scored_events(predictions, scores, reference)
             by_clip["frame"] = [count_clip_segments(found[c], reference.events[c], FRAME_SECONDS) for c in scores.clips]
             if len(folds) == 1:
                 metrics |= resampled_psds(scores, reference, weights)

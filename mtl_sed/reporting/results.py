@@ -59,22 +59,23 @@ class Results:
     def of(cls, detector: Detector, evaluation: Evaluation, official: bool = True) -> "Results":
         """The scores of each task. `official` adds PSDS at 50 thresholds and the published F1 scores."""
         predictions, reference, task_scores = evaluation
-        card, threshold = Scorecard(reference), detector.post_processing.threshold
+        card, post = Scorecard(reference), detector.post_processing
         detections: Detections = {}
         if "events" in predictions.classes:
-            scores = detector.post_processing(predictions)
-            thresholds = detector.post_processing.scoring_thresholds(scores.classes, reference)
-            detections = scores.detect(thresholds)
+            scores = post(predictions)
+            detections = post.scored_events(predictions, scores, reference)
             if official and (absent := [label for label in scores.classes if label not in reference.classes]):
                 log.warning("The scored clips have no %s, so the means over classes leave that out.", some(absent))
+            if post.collar:
+                card.add_event_f1(detections, post.collar)
             if official:
-                card.add_thresholded(scores, thresholds)
+                card.add_thresholded(scores, detections)
             card.add_exact_psds(scores)
             card.add_frame_counts(detections)
-            if detector.post_processing.tuned_thresholds:
-                card.add_tuned_f1(scores.detect(detector.post_processing.event_thresholds(scores.classes)))
+            if post.tuned_thresholds:
+                card.add_tuned_f1(post.events(predictions, scores))
         if "tags" in predictions.classes:
-            card.add_tags(predictions, "tags", threshold)
+            card.add_tags(predictions, "tags", post.threshold)
         if "scene" in predictions.classes:
             card.add_scenes(predictions)
         card.overall |= task_scores

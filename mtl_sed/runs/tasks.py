@@ -1,7 +1,7 @@
 """A run's tasks, from their names and the corpus's labels."""
 
 from mtl_sed.core.errors import UserError
-from mtl_sed.core.tasks import Characteristics, Events, Scene, Tags, Task
+from mtl_sed.core.tasks import Boundaries, Characteristics, Events, Scene, Tags, Task
 from mtl_sed.data.clip_set import TASK, ClipSet
 from mtl_sed.datasets.corpus import Corpus
 from mtl_sed.grouping.settings import Groups
@@ -30,6 +30,7 @@ def build_tasks(config: RunConfig, corpus: Corpus, groups: Groups) -> dict[str, 
     built_in = {
         "events": lambda: Events(corpus.event_classes),
         "acc": lambda: Characteristics(groups, corpus.event_classes),
+        "boundaries": lambda: Boundaries(corpus.event_classes),
         "tags": lambda: Tags(corpus.event_classes),
         "scene": lambda: Scene(corpus.scene_classes),
     }

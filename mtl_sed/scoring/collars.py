@@ -11,10 +11,12 @@ COLLAR_SECONDS = 0.2
 OFFSET_COLLAR_SHARE = 0.2  # of the event's length, if that is more
 
 
-def count_matches(detections: Detections, reference: Reference) -> Counts:
-    clips = [(detections.get(clip, ()), truth) for clip, truth in reference.events.items()]
+def count_matches(detections: Detections, reference: Reference, collar: float | None = None) -> Counts:
+    """The `collar` is in seconds, and by default DCASE's."""
+    collar = collar or COLLAR_SECONDS
+    clips = [(sorted(detections.get(clip, ())), sorted(truth)) for clip, truth in reference.events.items()]
     counts = Counts()
-    counts.hits.update(label for found, truth in clips for label in _matched_labels(sorted(found), sorted(truth)))
+    counts.hits.update(label for found, truth in clips for label in _matched_labels(found, truth, collar))
     counts.false_alarms.update(event.label for found, _ in clips for event in found)
     counts.misses.update(event.label for _, truth in clips for event in truth)
     counts.false_alarms -= counts.hits
@@ -22,7 +24,7 @@ def count_matches(detections: Detections, reference: Reference) -> Counts:
     return counts
 
 
-def _matched_labels(found: Sequence[Event], truth: Sequence[Event]) -> Iterator[str]:
+def _matched_labels(found: Sequence[Event], truth: Sequence[Event], collar: float) -> Iterator[str]:
     """The class of each pair in a largest matching of two sorted lists.
 
     Events of one class do not overlap, so a detection that is too early for one event is too early for all later
@@ -30,19 +32,19 @@ def _matched_labels(found: Sequence[Event], truth: Sequence[Event]) -> Iterator[
     """
     detection = event = 0
     while detection < len(found) and event < len(truth):
-        order = _compare(found[detection], truth[event])
+        order = _compare(found[detection], truth[event], collar)
         if order == 0:
             yield truth[event].label
         detection += order <= 0
         event += order >= 0
 
 
-def _compare(detection: Event, event: Event) -> int:
+def _compare(detection: Event, event: Event, collar: float) -> int:
     """0 if they match, -1 if the detection comes too early or has an earlier class, and otherwise 1."""
     if detection.label != event.label:
         return -1 if detection.label < event.label else 1
-    if abs(detection.onset - event.onset) > COLLAR_SECONDS:
+    if abs(detection.onset - event.onset) > collar:
         return -1 if detection.onset < event.onset else 1
-    if abs(detection.offset - event.offset) > max(COLLAR_SECONDS, OFFSET_COLLAR_SHARE * (event.offset - event.onset)):
+    if abs(detection.offset - event.offset) > max(collar, OFFSET_COLLAR_SHARE * (event.offset - event.onset)):
         return -1 if detection.offset < event.offset else 1
     return 0

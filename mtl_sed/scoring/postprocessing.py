@@ -5,12 +5,15 @@ from dataclasses import replace
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import AfterValidator, Field, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
 
+from mtl_sed.core.labels import Event
+from mtl_sed.core.parts import unless_empty
 from mtl_sed.core.settings import Probability, Settings
 from mtl_sed.scoring.boxes import BoxFilter
-from mtl_sed.scoring.frame_scores import FrameScores
+from mtl_sed.scoring.frame_scores import Detections, FrameScores
 from mtl_sed.scoring.median import median_filter
+from mtl_sed.scoring.paths import PathSettings
 from mtl_sed.scoring.predictions import Predictions
 from mtl_sed.scoring.reference import Reference
 
@@ -32,6 +35,8 @@ class PostProcessing(Settings):
     silence_absent: bool  # no detection of a class in a clip whose clip score is under the threshold
     threshold: Probability  # of the published scores, and of tags
     tuned_thresholds: dict[str, Probability] = Field(default_factory=dict)  # at which a detector reports events
+    paths: PathSettings | None = unless_empty(lambda: None)  # finds the events, in place of a threshold
+    collar: PositiveFloat | None = unless_empty(lambda: None)  # seconds, of the event F1 that chose `paths`
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -46,13 +51,31 @@ class PostProcessing(Settings):
         """(classes, 1)."""
         return np.array([[self.tuned_thresholds.get(label, self.threshold)] for label in classes])
 
-    def scoring_thresholds(self, classes: Sequence[str], reference: Reference) -> float | np.ndarray:
-        """Those of `detect` for a user's files. Published corpora are scored at one threshold, as in the papers."""
-        return self.event_thresholds(classes) if reference.whole_files else self.threshold
+    def events(self, predictions: Predictions, scores: FrameScores | None = None) -> Detections:
+        """Those that `detect` reports. `scores` spares filtering them again."""
+        frames = predictions.frames
+        thresholds = self.event_thresholds(frames.classes)
+        if not self.paths:
+            return (scores or self(predictions)).detect(thresholds)
+        found = self.paths.find(self.silenced(predictions), predictions.boundaries, frames.bounds)
+        events: dict[str, list[Event]] = {clip: [] for clip in frames.clips}
+        frame_seconds, ends = predictions.frame_seconds, frames.offsets[frames.bounds[1:] - 1].tolist()
+        for row, onset, offset, confidence, clip in found.tolist():
+            times = (round(min(time * frame_seconds, ends[int(clip)]), 6) for time in (onset, offset))
+            if confidence > thresholds[int(row), 0]:
+                events[frames.clips[int(clip)]].append(Event(frames.classes[int(row)], *times))
+        return events
+
+    def scored_events(self, predictions: Predictions, scores: FrameScores, reference: Reference) -> Detections:
+        """A published corpus is scored at one threshold, as in the papers, unless the model decodes by paths."""
+        return (
+            self.events(predictions, scores) if self.paths or reference.whole_files else scores.detect(self.threshold)
+        )
 
     def unfiltered(self) -> "PostProcessing":
         """It only silences."""
-        return self.model_copy(update={"method": "median", "median_frames": dict.fromkeys(self.median_frames, 1)})
+        lengths = dict.fromkeys(self.median_frames, 1)
+        return self.model_copy(update={"method": "median", "median_frames": lengths, "paths": None})
 
     def __call__(self, predictions: Predictions) -> FrameScores:
         return self.smoothed(replace(predictions.frames, values=self.silenced(predictions)))

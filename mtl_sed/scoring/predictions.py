@@ -1,5 +1,6 @@
 """A network's scores for a set of clips, before post-processing, and their file."""
 
+import math
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
@@ -13,13 +14,14 @@ from mtl_sed.core.errors import UserError, require_format
 from mtl_sed.io.files import replacing
 from mtl_sed.scoring.frame_scores import FrameScores
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Format 1 is the same, without boundaries and the frames' exact length.
 FRAME_ARRAYS = ("bounds", "onsets", "offsets", "values")
 
 
 class ClipOutput(NamedTuple):
     frames: np.ndarray | None  # the events', (frames, classes), without padding
     by_task: dict[str, np.ndarray]  # (classes,)
+    boundaries: np.ndarray | None = None  # (frames, 2 + 2 * classes)
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Predictions:
     classes: Mapping[str, tuple[str, ...]]  # of each task
     clip_scores: Mapping[str, np.ndarray]  # of each task, (clips, classes)
     frame_scores: FrameScores | None  # of the events task
+    frame_seconds: float = math.nan  # which format 1 lacks
+    boundaries: np.ndarray | None = None  # (2 + 2 * classes, frames), for the same frames
 
     @property
     def frames(self) -> FrameScores:
@@ -60,7 +64,11 @@ class Predictions:
                 timed[name] = (edges, output.frames)
         scores = {task: np.array([output.by_task[task] for output in outputs], float) for task in outputs[0].by_task}
         frames = FrameScores.join(classes["events"], timed) if timed else None
-        return cls(tuple(durations), {task: classes[task] for task in scores}, scores, frames)
+        edge_scores = [output.boundaries.T for output in outputs if output.boundaries is not None]
+        boundaries = np.concatenate(edge_scores, 1, dtype=np.float32) if edge_scores else None
+        return cls(
+            tuple(durations), {task: classes[task] for task in scores}, scores, frames, frame_seconds, boundaries
+        )
 
     def save(self, path: Path) -> None:
         arrays: dict[str, Any] = {"format_version": FORMAT_VERSION, "clips": self.clips, "tasks": list(self.classes)}
@@ -68,6 +76,9 @@ class Predictions:
             arrays |= {f"{task}_classes": classes, f"{task}_clip_scores": self.clip_scores[task]}
         if self.frame_scores is not None:
             arrays |= {name: getattr(self.frame_scores, name) for name in FRAME_ARRAYS}
+            arrays["frame_seconds"] = self.frame_seconds
+        if self.boundaries is not None:
+            arrays["boundaries"] = self.boundaries
         with replacing(path) as draft:
             np.savez_compressed(draft, **arrays)
 
@@ -75,12 +86,21 @@ class Predictions:
     def load(cls, path: Path) -> "Predictions":
         try:
             with np.load(path, allow_pickle=False) as file:
-                require_format(file["format_version"].item(), FORMAT_VERSION, path)
+                if (version := file["format_version"].item()) != 1:
+                    require_format(version, FORMAT_VERSION, path)
                 clips = tuple(file["clips"].tolist())
                 classes = {task: tuple(file[f"{task}_classes"].tolist()) for task in file["tasks"].tolist()}
                 frames = None
                 if "events" in classes:
                     frames = FrameScores(clips, classes["events"], *(file[name] for name in FRAME_ARRAYS))
-                return cls(clips, classes, {task: file[f"{task}_clip_scores"] for task in classes}, frames)
+                clip_scores = {task: file[f"{task}_clip_scores"] for task in classes}
+                return cls(
+                    clips,
+                    classes,
+                    clip_scores,
+                    frames,
+                    float(file.get("frame_seconds", math.nan)),
+                    file.get("boundaries"),
+                )
         except (ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             raise UserError(f"{path} is damaged: {error}") from None

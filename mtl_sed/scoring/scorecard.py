@@ -66,10 +66,16 @@ class Scorecard:
             "intersection_f1": intersections.macro_f1,
         }
 
-    def add_thresholded(self, scores: FrameScores, threshold: float | np.ndarray) -> None:
-        """PSDS at the 50 standard thresholds, and the F1 scores at one, which may differ between the classes."""
+    def add_thresholded(self, scores: FrameScores, detections: Detections) -> None:
+        """PSDS at the 50 standard thresholds, and the F1 scores of the events at one."""
         self._add_psds((Spans.above(level, scores, self.reference.classes) for level in THRESHOLDS), scores.clips)
-        self.add_f1_scores(scores.detect(threshold))
+        self.add_f1_scores(detections)
+
+    def add_event_f1(self, detections: Detections, collar: float) -> None:
+        """Collar F1 at a collar that suits the events."""
+        counts = count_matches(detections, self.reference, collar)
+        self.overall |= {"event_f1": counts.f1, "event_f1_macro": counts.macro_f1, "event_collar_seconds": collar}
+        self.per_class["event_f1"] = counts.class_f1
 
     def add_frame_counts(self, detections: Detections) -> None:
         self.counts["frame"] = frames = count_segments(detections, self.reference, FRAME_SECONDS)

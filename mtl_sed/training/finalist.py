@@ -16,7 +16,8 @@ from mtl_sed.detection.detector import Detector
 from mtl_sed.nn.network import Network
 from mtl_sed.reporting.results import predict_files
 from mtl_sed.scoring.reference import Evaluation
-from mtl_sed.scoring.tuning import TuningSettings, with_tuned_thresholds
+from mtl_sed.scoring.selection import SelectionSettings
+from mtl_sed.scoring.tuning import TuningSettings
 from mtl_sed.training.recipe import MAIN_TASKS
 from mtl_sed.training.scoring_pass import ScoringPass
 
@@ -36,12 +37,12 @@ class Finalist:
     validation: Evaluation | None = None
 
     @classmethod
-    def tuned(cls, network: Network, settings: TuningSettings, data: CorpusDataModule) -> Self:
+    def tuned(cls, network: Network, settings: TuningSettings, aim: SelectionSettings, data: CorpusDataModule) -> Self:
         kept = network.keeping(network.kept_tasks)
         untuned = cls(network, Detector(kept, settings.untuned(kept.classes.get("events", ()))))
         validation = untuned.evaluate(data.validation_source, lambda: data.validation)
         found = validation.predictions, validation.reference
-        post_processing = with_tuned_thresholds(settings.tuned(*found), *found)
+        post_processing = aim.with_decoding(settings.tuned(*found), *found)
         if post_processing.boxes:
             log.info("Post-processing: %s.", post_processing.method)
         return cls(network, Detector(kept, post_processing), validation)
@@ -68,7 +69,7 @@ class Finalist:
         durations = {clips.clips[index].name: float(clips.seconds[index]) for index in batch.indices.tolist()}
         predictions, post = self.detector.predict([batch], durations), self.detector.post_processing
         scores = post(predictions) if predictions.frame_scores else None
-        events = scores.detect(post.event_thresholds(scores.classes)) if scores else {}
+        events = post.events(predictions, scores) if scores else {}
         return {
             name: ClipPrediction(
                 tuple(events.get(name, ())),

@@ -22,7 +22,16 @@ from mtl_sed.training.trainer_settings import TrainerSettings
 from mtl_sed.training.weighting import Weighting
 
 MAIN_TASKS = ("events", "tags", "scene")
-TAKEN_NAMES = ("total", "frame", "segment", "intersection", "collar", "tag", "tuned_frame")  # by losses and metrics
+TAKEN_NAMES = (
+    "total",
+    "frame",
+    "segment",
+    "intersection",
+    "collar",
+    "tag",
+    "tuned_frame",
+    "event",
+)  # by losses and metrics
 
 
 class Learning(Settings):
@@ -70,7 +79,9 @@ class Recipe(Learning):
                 hint = f"perhaps you meant {meant}" if (meant := nearest(name, known)) else f"choose from {some(known)}"
                 raise ValueError(f"there is no task {name}; {hint}, or name its class with +task.{name}._target_=...")
         if len(set(self.tasks)) < len(self.tasks) or main not in MAIN_TASKS or {"events", "tags"} & {*auxiliary}:
-            raise ValueError("tasks must be one of events, tags and scene, followed by any of acc, scene and your own")
+            raise ValueError("tasks must be one of events, tags and scene, followed by auxiliary tasks, each once")
+        if "boundaries" in auxiliary and main != "events":
+            raise ValueError(f"boundaries are those of events, and the main task is {main}")
         if clashing := [name for name in self.loss.terms if name in (*self.tasks, "total")]:
             raise ValueError(f"loss.terms.{clashing[0]} needs another name, since a task or the total has that one")
         if (scored := TASK_OF_METRIC[self.selection.metric]) != main:

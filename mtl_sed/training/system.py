@@ -98,7 +98,7 @@ class MultiTaskSystem(LightningModule):
         assert self.selection.best is not None
         network = copy.deepcopy(self.student).eval()
         network.load_state_dict(self.selection.best.weights)
-        return Finalist.tuned(network, self.settings.post_processing, data)
+        return Finalist.tuned(network, self.settings.post_processing, self.settings.selection, data)
 
     def forward(self, mels: Tensor, audible: Tensor) -> dict[str, Outputs]:
         """The student's logits, from mels (clips, bands, input frames) and the frames that are not padding."""

@@ -43,8 +43,9 @@ class Selection:
         networks = {"student": student, "teacher": teacher}
         candidates = {name: net for name in self.settings.networks if (net := networks[name])} or {"student": student}
         main, *auxiliary = student.tasks
+        decoded = [main, *{"boundaries"}.intersection(auxiliary)]
         return {
-            name: ScoringPass(network, clips, [main], () if index else auxiliary, AUXILIARY_BATCHES)
+            name: ScoringPass(network, clips, decoded, () if index else auxiliary, AUXILIARY_BATCHES)
             for index, (name, network) in enumerate(candidates.items())
         }
 

@@ -1,0 +1,53 @@
+"""One recording's frames, from its windows' scores to its events."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from mtl_sed.detection.decoding import PathDecoder, event_decoder
+from mtl_sed.detection.result import BOUNDARIES, EVENTS, DetectedEvent
+from mtl_sed.detection.stitching import Stitcher
+from mtl_sed.scoring.postprocessing import PostProcessing
+from mtl_sed.scoring.predictions import ClipOutput
+
+
+class FrameTracks:
+    """Any boundary scores are stitched beside the classes' scores, as further columns."""
+
+    def __init__(self, classes: Mapping[str, tuple[str, ...]], post: PostProcessing, keep_scores: bool) -> None:
+        events = classes[EVENTS]
+        self._classes, self._edges = len(events), len(classes.get(BOUNDARIES, ()))
+        self._silences = post.silence_absent
+        self._stitcher = Stitcher(self._classes + self._edges)
+        self._filter = event_decoder(events, post, keep_scores) if keep_scores or not post.paths else None
+        self._paths = PathDecoder(events, post, post.paths) if post.paths else None
+        self._kept = bytearray() if keep_scores and self._edges else None
+
+    @property
+    def frame_scores(self) -> np.ndarray | None:
+        return self._filter.frame_scores if self._filter else None
+
+    @property
+    def boundary_scores(self) -> np.ndarray | None:
+        return None if self._kept is None else np.frombuffer(self._kept, np.float32).reshape(-1, self._edges)
+
+    def add(self, start: int, output: ClipOutput, weights: np.ndarray) -> None:
+        ceiling = np.ones(self._classes + self._edges, np.float32)
+        if self._silences:
+            ceiling[: self._classes] = output.by_task[EVENTS]
+        columns = np.hstack([scores for scores in (output.frames, output.boundaries) if scores is not None])
+        self._take(self._stitcher.add(start, columns, weights, ceiling))
+
+    def finish(self, frame_seconds: float, seconds: float) -> tuple[DetectedEvent, ...]:
+        self._take(self._stitcher.rest(), is_last=True)
+        decoder = self._paths or self._filter
+        assert decoder
+        return decoder.events(frame_seconds, seconds)
+
+    def _take(self, stitched: np.ndarray, is_last: bool = False) -> None:
+        if self._filter:
+            self._filter.add(stitched[:, : self._classes], is_last)
+        if self._paths:
+            self._paths.add(stitched, is_last)
+        if self._kept is not None:
+            self._kept += stitched[:, self._classes :].tobytes()

@@ -1,0 +1,104 @@
+"""The search for the decoding with the highest event F1 on validation.
+
+It sets a few numbers for all classes together, so that a rare class has nothing of its own to overfit.
+"""
+
+from collections.abc import Iterator
+from statistics import median
+from typing import Any
+
+from mtl_sed.scoring.collars import COLLAR_SECONDS, OFFSET_COLLAR_SHARE, count_matches
+from mtl_sed.scoring.paths import PathSettings
+from mtl_sed.scoring.postprocessing import PostProcessing
+from mtl_sed.scoring.predictions import Predictions
+from mtl_sed.scoring.reference import Reference
+
+FRAME_WEIGHTS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0)
+LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7)
+BOUNDARY_LEVELS = (0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)
+EVENT_WEIGHT = 4  # of the frames of a typical event together, beside a boundary, before any search
+MOST_OVERLAPPING = 0.1  # the share of events that may overlap, where one class at a time is still tried
+FEWEST_GAINED = 2  # events, by which a change has to raise the score
+ROUNDS = 3
+
+
+def suitable_collar(reference: Reference, frame_seconds: float) -> float:
+    """A fifth of the median event, as for offsets. It is at most DCASE's 200 ms, or two frames if that is more."""
+    collar = min(OFFSET_COLLAR_SHARE * _median_seconds(reference), max(COLLAR_SECONDS, 2 * frame_seconds))
+    return float(f"{collar:.2g}")
+
+
+def with_paths(
+    post: PostProcessing, predictions: Predictions, reference: Reference, collar: float | None
+) -> PostProcessing:
+    """Decoding by paths, with settings that follow from the labels alone."""
+    frame_seconds = predictions.frame_seconds
+    weight = EVENT_WEIGHT * frame_seconds / _median_seconds(reference)
+    is_alone = _overlapping_share(reference) <= MOST_OVERLAPPING
+    paths = PathSettings(
+        one_class_at_a_time=is_alone,
+        own_boundaries=not is_alone,
+        frame_weight=min(FRAME_WEIGHTS, key=lambda tried: abs(tried / weight - weight / tried)),
+        frame_level=0.5,
+        boundary_level=0.2,
+    )
+    collar = collar or suitable_collar(reference, frame_seconds)
+    return _at_threshold(post.model_copy(update={"paths": paths, "collar": collar}), 0.0)
+
+
+def with_tuned_paths(
+    post: PostProcessing, predictions: Predictions, reference: Reference, collar: float | None
+) -> PostProcessing:
+    """From those settings, one is changed at a time while that clearly helps."""
+    best = with_paths(post, predictions, reference, collar)
+    margin = FEWEST_GAINED / sum(map(len, reference.events.values()))
+    choices = list(_choices(best, has_boundaries=predictions.boundaries is not None))
+    scores: dict[str, float] = {}
+
+    def score(tried: PostProcessing) -> float:
+        if (key := tried.model_dump_json()) not in scores:
+            scores[key] = count_matches(tried.events(predictions), reference, tried.collar).f1
+        return scores[key]
+
+    for rivals in choices * ROUNDS:
+        rival = max((_changed(best, change) for change in rivals), key=score)
+        best = rival if score(rival) > score(best) + margin else best
+    return best
+
+
+def _choices(start: PostProcessing, has_boundaries: bool) -> Iterator[list[dict[str, Any]]]:
+    assert start.paths
+    yield [{"frame_level": level} for level in LEVELS]
+    if has_boundaries:
+        yield [{"boundary_level": level} for level in BOUNDARY_LEVELS]
+    yield [{"frame_weight": weight} for weight in FRAME_WEIGHTS]
+    kinds = [(False, False), *[(False, True)] * has_boundaries, *[(True, False)] * start.paths.one_class_at_a_time]
+    yield [{"one_class_at_a_time": alone, "own_boundaries": own} for alone, own in kinds]
+    yield [{"threshold": threshold} for threshold in (0.0, *LEVELS)]
+
+
+def _changed(post: PostProcessing, change: dict[str, Any]) -> PostProcessing:
+    assert post.paths
+    if "threshold" in change:
+        return _at_threshold(post, change["threshold"])
+    return post.model_copy(update={"paths": post.paths.model_copy(update=change)})
+
+
+def _at_threshold(post: PostProcessing, threshold: float) -> PostProcessing:
+    """On the events' confidence."""
+    return post.model_copy(update={"tuned_thresholds": dict.fromkeys(post.median_frames, threshold)})
+
+
+def _median_seconds(reference: Reference) -> float:
+    return median(event.offset - event.onset for events in reference.events.values() for event in events)
+
+
+def _overlapping_share(reference: Reference) -> float:
+    """Of events that lie for over a fifth under an earlier one. Labels that merely touch often overlap a little."""
+    overlapping = total = 0
+    for events in reference.events.values():
+        reached = 0.0
+        for _, onset, offset in sorted(events, key=lambda event: event.onset):
+            overlapping += min(reached, offset) - onset > OFFSET_COLLAR_SHARE * (offset - onset)
+            reached, total = max(reached, offset), total + 1
+    return overlapping / total
