@@ -4,6 +4,7 @@ defaults:
   - _self_
   - dataset: desed
   - model: fdy_crnn
+  - plan: null
   - optional grouping: ${dataset}
   - weighting: convex
   - augment: stage2

@@ -141,6 +141,12 @@ def test_band_shifts_move_the_whole_spectrum_within_the_limit(device):
     torch.testing.assert_close(shifted[..., 1], (torch.arange(20, device=device) + shifts[:, None]).clamp(0, 19))
 
 
+def test_shifts_by_whole_bands_leave_noise_as_rough_as_it_was():
+    mels = torch.randn(100, 64, 50).exp()
+    whole, fractional = (BandShift(bins=3, whole_bands=is_whole)(mels).log().std() for is_whole in (True, False))
+    assert whole == pytest.approx(1, abs=0.02) and fractional < 0.9
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_remix_adds_powers_and_joins_the_labels_of_one_kind(device):
     batch = make_batch([0] * 6 + [1] * 6, frames=3, bands=12)

@@ -11,7 +11,7 @@ from tests.factories import PROJECT
 from tests.processes import finish, start
 
 LAYERS = [
-    *("core", "io", "distributed", "datasets", "nn", "data", "scoring", "detection"),
+    *("core", "io", "distributed", "datasets", "planning", "nn", "data", "scoring", "detection"),
     *("reporting", "grouping", "training", "runs", "commands"),
 ]
 FILES = {

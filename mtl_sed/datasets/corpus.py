@@ -28,7 +28,7 @@ class Source:
     clips: tuple[Clip, ...]  # those in use
     missing: int  # clips with no audio
     withheld: int = 0  # clips left out because their recording is validated or tested on
-    files: tuple[Clip, ...] = ()  # what the clips were cut from, where a model is scored on whole files
+    files: tuple[Clip, ...] = ()  # what a user's clips were cut from, since whole files are measured and scored
 
     @classmethod
     def of(cls, name: str, kind: LabelKind, listed: Sequence[Clip]) -> "Source":

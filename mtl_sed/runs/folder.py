@@ -83,6 +83,7 @@ class RunFolder:
         self.test = ScoredSplit(path / "test")
         self.pseudo_labels = path / "pseudo_labels.tsv"
         self.groups = path / "grouping" / "saved.yaml"
+        self.plan = path / "plan" / "saved.yaml"
         self.split = path / "split.tsv"
         self.logs = path / "logs"
         self.metrics = path / "metrics.json"

@@ -4,15 +4,19 @@ import logging
 
 from mtl_sed.core.errors import some
 from mtl_sed.data.module import CorpusDataModule
+from mtl_sed.planning.rules import as_yaml
 from mtl_sed.reporting.console import format_records
 from mtl_sed.runs.config import RunConfig
+from mtl_sed.runs.preparation import Preparation
 from mtl_sed.runs.records import source_counts
 
 log = logging.getLogger(__name__)
 
 
-def introduce(config: RunConfig, data: CorpusDataModule) -> None:
-    sampler = data.sampler()
+def introduce(prepared: Preparation, data: CorpusDataModule) -> None:
+    config, sampler = prepared.config, data.sampler()
+    if prepared.plan:
+        log.info("The plan:\n%s", as_yaml(prepared.plan))
     quotas = " + ".join(f"{quota} {kind}" for kind, quota in sampler.quotas.items())
     log.info(
         "%s\n\nQuotas: %s. An epoch is %d steps.", format_records(source_counts(data.corpus)), quotas, len(sampler)

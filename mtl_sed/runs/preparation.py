@@ -19,12 +19,14 @@ from mtl_sed.detection.detector import WEIGHTS_FILE, model_folder
 from mtl_sed.distributed.places import current_place
 from mtl_sed.io.digests import digests_of
 from mtl_sed.nn.pretrained import RELEASES
+from mtl_sed.planning.rules import Choice
 from mtl_sed.runs.config import RunConfig
 from mtl_sed.runs.data_rules import following_the_data
 from mtl_sed.runs.earlier_run import earlier_run, require_no_leaks
 from mtl_sed.runs.folder import RunFolder
 from mtl_sed.runs.identity import identity
 from mtl_sed.runs.naming import default_folder
+from mtl_sed.runs.plan import following, make_plan
 from mtl_sed.runs.tasks import require_labels
 from mtl_sed.training.initial import with_its_front_end
 from mtl_sed.training.trainer_settings import TrainerSettings
@@ -37,6 +39,7 @@ class Preparation:
     corpus: Corpus  # as it was read
     usable: Corpus  # in clips, without leaks, and with the pseudo-labels of a user's file
     inventory: Inventory
+    plan: dict[str, Choice]  # empty unless some features were `auto`
 
     @classmethod
     def of(cls, config: RunConfig, corpus: Corpus | None = None, needs_folder: bool = True) -> "Preparation":
@@ -49,6 +52,9 @@ class Preparation:
         folder = (config.run_dir or default_folder(config.model_dump(mode="json"))) if needs_folder else None
         config = _keeping_stored_choices(config.model_copy(update={"run_dir": folder}))
         corpus = corpus or config.read()
+        plan = make_plan(config, corpus) if config.planned else {}
+        if plan:
+            corpus = (config := following(plan, config)).read()  # in clips of the planned length
         require_labels(config, corpus)
         require_trainable(corpus, config.quotas)
         config = config.model_copy(update={"model": with_its_front_end(config)})
@@ -63,7 +69,7 @@ class Preparation:
         config = RunConfig.parse(following_the_data(config.model_dump(mode="json"), usable, config.runs_stage1))
         trained = [source for source in usable.training if config.runs_stage1 or config.quotas.get(source.kind)]
         inventory = Inventory.of(usable, [s for s in trained if s.clips], _pretrained_weights(config), config.cache_dir)
-        return cls(config, device, corpus, usable, inventory)
+        return cls(config, device, corpus, usable, inventory, plan)
 
     @property
     def run(self) -> RunFolder:

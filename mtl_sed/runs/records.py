@@ -10,9 +10,11 @@ from mtl_sed.data.module import CorpusDataModule
 from mtl_sed.datasets.copies.exposure import Exposure
 from mtl_sed.datasets.corpus import Corpus, labels_digest
 from mtl_sed.distributed import ranks
-from mtl_sed.io.files import replacing
+from mtl_sed.io.files import replacing, write_text
+from mtl_sed.planning.rules import as_yaml
 from mtl_sed.runs.earlier_run import earlier_run, exposures
 from mtl_sed.runs.groups import RunGroups, save_groups
+from mtl_sed.runs.plan import HEADING
 from mtl_sed.runs.preparation import Preparation
 from mtl_sed.runs.resuming import has_finished
 
@@ -64,6 +66,8 @@ def record_start(prepared: Preparation, data: CorpusDataModule, groups: RunGroup
         "test_labels_sha256": labels_digest(prepared.corpus.test.listed),  # before any cutting by the audio's length
         "training_recordings": sorted(training.names),
     }
+    if prepared.plan:
+        write_text(run.plan, HEADING + as_yaml(prepared.plan))
     save_groups(groups, prepared)
     run.write_record(record | ({"groups": groups.members} if groups.are_made else {}))
 

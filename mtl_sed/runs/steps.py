@@ -80,7 +80,7 @@ def _train_network(prepared: Preparation, loggers: Sequence[Logger], pseudo_labe
     """In a claimed folder. The first rank alone tunes, saves and scores, and gets the results."""
     data = SoundDataModule.prepared_by(prepared, pseudo_labels)
     system = MultiTaskSystem.from_config(prepared.config, data)
-    introduce(prepared.config, data)
+    introduce(prepared, data)
     fit(prepared, system, data, loggers, begin=partial(record_start, prepared, data, data.groups, pseudo_labels))
     finished: list[Results] = []
     ranks.on_first(lambda: finished.append(finish(prepared, system, data)))

@@ -14,7 +14,7 @@ from mtl_sed.scoring.predictions import Predictions
 from mtl_sed.scoring.reference import Reference
 
 FRAME_WEIGHTS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0)
-LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7)
+LEVELS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
 BOUNDARY_LEVELS = (0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)
 EVENT_WEIGHT = 4  # of the frames of a typical event together, beside a boundary, before any search
 MOST_OVERLAPPING = 0.1  # the share of events that may overlap, where one class at a time is still tried

@@ -8,7 +8,7 @@ from torch import nn
 
 from mtl_sed.core.errors import nearest, some
 from mtl_sed.core.labels import LabelKind
-from mtl_sed.core.parts import Parts
+from mtl_sed.core.parts import Parts, unless_empty
 from mtl_sed.core.settings import AbsolutePath, Settings
 from mtl_sed.core.tasks import BUILT_IN_TASKS
 from mtl_sed.data.augment.chain import AugmentSettings
@@ -93,3 +93,4 @@ class WeightedRecipe(Recipe, SystemSettings):
     """All that a system is made from."""
 
     cache_dir: AbsolutePath
+    planned: tuple[str, ...] = unless_empty(tuple)  # the keys under model.features that the data are yet to decide

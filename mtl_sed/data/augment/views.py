@@ -6,6 +6,7 @@ import torch
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor
 
+from mtl_sed.core.parts import unless_empty
 from mtl_sed.core.settings import Settings
 
 
@@ -13,11 +14,14 @@ class BandShift(Settings):
     """Move each clip's spectrum up or down, as a change of pitch does. The edge band fills the space."""
 
     bins: PositiveFloat  # the most, either way
+    # A shift by part of a band averages neighbours, which smooths noise. A network may then fail on unsmoothed audio.
+    whole_bands: bool = unless_empty(bool)
 
     def __call__(self, mels: Tensor) -> Tensor:
         """(clips, bins, frames)."""
         clips, bins, _ = mels.shape
         shifts = self.bins * (2 * torch.rand(clips, 1, device=mels.device) - 1)
+        shifts = shifts.round() if self.whole_bands else shifts
         places = (torch.arange(bins, device=mels.device) + shifts).clamp(0, bins - 1)
         rows = torch.arange(clips, device=mels.device)[:, None]
         return mels[rows, places.floor().long()].lerp_(mels[rows, places.ceil().long()], places.frac()[..., None])

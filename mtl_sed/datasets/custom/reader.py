@@ -210,6 +210,7 @@ class Custom(CorpusReader):
         """What is left of a held-out recording stays listed for training, which withholds it."""
         groups: dict[str, list[Clip]] = {name: [] for name in (*LABEL_KINDS, "validation", "test")}
         held_out: dict[str, list[Clip]] = {"validation": [], "test": []}
+        timed: list[Clip] = []
         vague, cutter = [], self._cutter(own.seconds)
         for file, clips in cutter.clips(files, self.clip_seconds):
             side = sides.of(file)
@@ -223,15 +224,17 @@ class Custom(CorpusReader):
                 groups["unlabelled"] += clips
             else:
                 groups["weak" if self.tags and file.events is None else "strong"] += clips
+                timed += [file] * (file.events is not None)
         self._mention_vague(vague, any(clip.present for kind in LABEL_KINDS for clip in groups[kind]))
         kind: LabelKind = "weak" if self.tags and not self.events else "strong"
         validation, test = (
             replace(Source.of(side, kind, groups[side]), files=tuple(whole)) for side, whole in held_out.items()
         )
+        training = [Source.of(kind, kind, groups[kind]) for kind in LABEL_KINDS if groups[kind]]
         unseen = {name for name, side in sides.of_recordings.items() if side != "training"}
         return Corpus(
             tuple(sorted({label for clips in groups.values() for clip in clips for label in clip.present or ()})),
-            tuple(Source.of(kind, kind, groups[kind]) for kind in LABEL_KINDS if groups[kind]),
+            tuple(replace(source, files=tuple(timed)) if source.kind == "strong" else source for source in training),
             validation,
             test,
             scene_classes=tuple(sorted({file.scene for file in files if file.scene})),

@@ -1,0 +1,6 @@
+defaults:
+  - warp
+  - _self_
+
+band_shift:
+  whole_bands: true
