@@ -87,6 +87,14 @@ def test_any_measures_and_given_values_make_valid_features(lengths, rate, place,
     FeatureSettings.parse(values | {key: choice.value for key, choice in plan.items()})
 
 
+def test_each_output_starts_at_how_often_its_class_is_active(tmp_path):
+    """Each class has two tones of 3 s in every 30 s."""
+    config = make_config(*RECIPE, *write_calls(tmp_path, **CASES["rumbles"]), "balance_classes=false")
+    system = MultiTaskSystem.from_config(config, make_data(config))
+    for network in (system.student, system.teacher):
+        assert network.branches["events"].head.frames.bias.sigmoid().tolist() == pytest.approx([0.2, 0.2], abs=0.02)
+
+
 def test_a_file_with_only_tags_stays_in_one_clip():
     assert planned(replace(Measures(0.02, 0.03, 0.05), uncut_file=4), {"bands": 64}, 2)["clip_seconds"].value >= 4
 

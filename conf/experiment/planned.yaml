@@ -8,4 +8,5 @@ defaults:
 
 tasks: [events, boundaries]
 alpha: 0.5
+start_at_priors: true
 selection: { metric: event_f1 }

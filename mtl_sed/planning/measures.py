@@ -31,9 +31,7 @@ class Measures:
         training = corpus.without_leaks().training
         timed = [file for source in training for file in source.files or source.clips if file.events is not None]
         if not (lengths := [event.offset - event.onset for file in timed for event in file.events or ()]):
-            raise UserError(
-                "a plan follows from timed events, and no training file has any; use experiment=recommended"
-            )
+            raise UserError("a plan follows from timed events, and no training file has any")
         with_events = [file for file in timed if file.events]
         files = with_events[:: -(-len(with_events) // MOST_FILES)]
         file_seconds = cache(audio_seconds)

@@ -1,7 +1,9 @@
 """The network that training starts from: a new one, CNN14's published weights, or another run's model."""
 
 import logging
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -19,6 +21,7 @@ from mtl_sed.training.recipe import WeightedRecipe
 log = logging.getLogger(__name__)
 
 FREE_TO_CHANGE = {"conv_dropout", "head_dropout", "norm_momentum"}
+PRIOR_BATCHES = 50
 
 
 def pretrained_folder(recipe: WeightedRecipe) -> Path | None:
@@ -52,7 +55,28 @@ def initial_network(recipe: WeightedRecipe, data: CorpusDataModule) -> Network:
     mean, deviation = band_statistics(data.training.entries)
     network.scaling.mean.copy_(torch.from_numpy(mean))
     network.scaling.deviation.copy_(torch.from_numpy(deviation))
+    if recipe.start_at_priors:
+        _start_at_priors(network, data)
     return network
+
+
+@torch.no_grad()
+def _start_at_priors(network: Network, data: CorpusDataModule) -> None:
+    """From a score of 0.5, a rare class would spend most of a short run on learning that it is rare."""
+    sampler, batches = data.sampler(), list[list[int]]()
+    while len(batches) < PRIOR_BATCHES:
+        batches += islice(sampler.batches(), PRIOR_BATCHES - len(batches))
+        sampler.set_epoch(sampler.epoch + 1)
+    names = [name for name, task in network.tasks.items() if task.has_frames and not task.is_exclusive]
+    active, known = dict.fromkeys(names, torch.zeros(())), dict.fromkeys(names, torch.zeros(()))
+    for batch in map(data.training.__getitem__, batches):
+        for name in names:
+            counted = batch.targets[name].frames_known & batch.audible[..., None]
+            active[name] = active[name] + (batch.targets[name].frames * counted).sum((0, 1))
+            known[name] = known[name] + counted.sum((0, 1))
+    for name in names:
+        classifier: Any = network.branches[name].get_submodule("head")
+        classifier.class_layers()[0].bias.copy_(((active[name] + 1) / (known[name] + 2)).logit())
 
 
 def _start_from(folder: Path, network: Network) -> None:

@@ -63,6 +63,7 @@ class Recipe(Learning):
     quotas: dict[LabelKind, NonNegativeInt]
     balance_classes: bool = False
     pretrained: str | None
+    start_at_priors: bool = unless_empty(bool)  # each frame output starts at how often its class is active
     trainer: TrainerSettings
     callbacks: Parts
 
