@@ -1,9 +1,11 @@
+import os
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from types import SimpleNamespace
 
 import pytest
+import torch
 from hypothesis import settings
 
 from mtl_sed.commands.cli import main
@@ -11,6 +13,8 @@ from mtl_sed.distributed import stopping
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it when it is imported.
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -11,6 +11,7 @@ trainer: # all but the epochs follow stage 2
   devices: ${trainer.devices}
   num_nodes: ${trainer.num_nodes}
   precision: ${trainer.precision}
+  compile: ${trainer.compile}
   max_steps: ${trainer.max_steps}
   max_time: ${trainer.max_time}
   enable_progress_bar: ${trainer.enable_progress_bar}

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 
 class Targets(NamedTuple):
@@ -24,6 +25,9 @@ class Batch(NamedTuple):
     indices: Tensor  # (clips,) each clip's place in its set
     stride: int  # input frames to each output frame
     unlabelled: int  # how many clips are of that kind; counting them on a GPU would make the host wait
+
+    def tensors(self) -> list[Tensor]:
+        return [leaf for leaf in tree_leaves(self) if isinstance(leaf, Tensor)]
 
 
 class Outputs(NamedTuple):

@@ -104,7 +104,25 @@ def computing_on(device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def exact_float32() -> Iterator[None]:
-    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    with _cudnn_rounding(False):
+        yield
+
+
+@contextmanager
+def rounding_to_tf32() -> Iterator[None]:
+    """A GPU may round the factors of its float32 products to 10 bits, which lets its tensor cores take them."""
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("high")
+    try:
+        with _cudnn_rounding(True):
+            yield
+    finally:
+        torch.set_float32_matmul_precision(before)
+
+
+@contextmanager
+def _cudnn_rounding(is_allowed: bool) -> Iterator[None]:
+    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, is_allowed
     try:
         yield
     finally:

@@ -2,12 +2,11 @@
 
 import hashlib
 import zipfile
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import chain, groupby
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from tqdm import tqdm
 
 from mtl_sed.core.features import FeatureSettings, MelMagnitudes, as_stored, decibels, frames_covering
 from mtl_sed.core.labels import Clip
+from mtl_sed.core.threads import ahead
 from mtl_sed.io.audio import audio_seconds, measure_all, read_spans, usable_seconds
 from mtl_sed.io.digests import digests_of
 from mtl_sed.io.files import replacing
@@ -121,17 +121,8 @@ def _one_thread_per_core() -> Iterator[Callable]:
     """Yield an ordered map. Decoding, resampling and the transform all release the GIL."""
     cores = torch.get_num_threads()
     pool = ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,))
-
-    def parallel_map(function: Callable, items: Sequence) -> Iterator:
-        ahead: deque[Future] = deque()
-        for item in items:
-            ahead.append(pool.submit(function, item))
-            if len(ahead) > READINGS_AHEAD * cores:
-                yield ahead.popleft().result()
-        yield from (future.result() for future in ahead)
-
     try:
-        yield parallel_map
+        yield partial(ahead, pool, most=READINGS_AHEAD * cores)
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(cores)

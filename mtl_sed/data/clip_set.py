@@ -73,8 +73,11 @@ class ClipSet(Dataset[Batch]):
             {name: self._targets(task, clips) for name, task in self.tasks.items()},
             torch.tensor(indices),
             self.grid.stride,
-            int((kinds == LABEL_KINDS.index("unlabelled")).sum()),
+            self.unlabelled_among(indices),
         )
+
+    def unlabelled_among(self, indices: Sequence[int]) -> int:
+        return int((self.kinds[list(indices)] == LABEL_KINDS.index("unlabelled")).sum())
 
     @cached_property
     def digest(self) -> str:
@@ -86,9 +89,9 @@ class ClipSet(Dataset[Batch]):
     def durations(self) -> dict[str, float]:
         return {clip.name: float(seconds) for clip, seconds in zip(self.clips, self.seconds, strict=True)}
 
-    def in_order(self) -> list[range]:
+    def in_order(self, size: int = SCORING_BATCH) -> list[range]:
         """The indices of batches that hold every clip once."""
-        return [range(first, min(first + SCORING_BATCH, len(self))) for first in range(0, len(self), SCORING_BATCH)]
+        return [range(first, min(first + size, len(self))) for first in range(0, len(self), size)]
 
     def has_targets(self, task: Task) -> bool:
         labels = (self._targets(task, [clip]) for clip in self.clips)

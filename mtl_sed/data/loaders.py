@@ -7,10 +7,9 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from torch.utils.data import DataLoader
-
 from mtl_sed.core.batch import Batch
 from mtl_sed.data.clip_set import ClipSet
+from mtl_sed.data.feeds import Feed
 from mtl_sed.data.sampler import QuotaSampler
 from mtl_sed.distributed import ranks
 
@@ -18,10 +17,10 @@ from mtl_sed.distributed import ranks
 class TrainingLoader:
     """Every rank gets the whole batch. Lightning sets the sampler's epoch, and resumes within one by `state_dict`."""
 
-    def __init__(self, clips: ClipSet, sampler: QuotaSampler, pin_memory: bool) -> None:
+    def __init__(self, clips: ClipSet, sampler: QuotaSampler, feed: Feed) -> None:
         self.clips = clips
         self.sampler = sampler
-        self.pin_memory = pin_memory
+        self.feed = feed
         self._dealt = self._to_skip = 0
 
     def __len__(self) -> int:
@@ -33,8 +32,7 @@ class TrainingLoader:
 
     def _batches(self) -> Iterator[Batch]:
         """The epoch is read with the first batch, since Lightning sets it after it has asked for the iterator."""
-        batches = self.sampler.batches(self._dealt)
-        for batch in DataLoader(self.clips, batch_size=None, sampler=batches, pin_memory=self.pin_memory):
+        for batch in self.feed(self.sampler.batches(self._dealt)):
             self._dealt += 1
             yield batch
         self.sampler.set_epoch(self.sampler.epoch + 1)  # for a loop of the user's own
@@ -52,15 +50,17 @@ class ScoringLoader:
     Lightning needs as many batches on each rank, so a rank that is one short repeats the first.
     """
 
-    def __init__(self, clips: ClipSet) -> None:
+    def __init__(self, clips: ClipSet, batch_size: int, feed: Feed) -> None:
         self.clips = clips
+        self.batch_size = batch_size
+        self.feed = feed
 
     def __len__(self) -> int:
         return len(self._share())
 
     def __iter__(self) -> Iterator[Batch]:
-        return map(self.clips.__getitem__, self._share())
+        return self.feed(self._share())
 
     def _share(self) -> list[range]:
-        batches = self.clips.in_order()
+        batches = self.clips.in_order(self.batch_size)
         return (batches[ranks.own()] + batches[:1])[: math.ceil(len(batches) / ranks.count())]

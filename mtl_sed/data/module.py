@@ -6,19 +6,22 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
+import torch
 from pytorch_lightning import LightningDataModule
 
 from mtl_sed.core.errors import UserError
 from mtl_sed.core.features import FeatureSettings
 from mtl_sed.core.labels import LABEL_KINDS, LabelKind
 from mtl_sed.core.tasks import Tags, Task
-from mtl_sed.data.clip_set import ClipSet, FrameGrid
+from mtl_sed.data.clip_set import SCORING_BATCH, ClipSet, FrameGrid
+from mtl_sed.data.feeds import feed_for
 from mtl_sed.data.loaders import ScoringLoader, TrainingLoader
 from mtl_sed.data.sampler import QuotaSampler, balancing_repeats
 from mtl_sed.datasets.corpus import Corpus, Source
 from mtl_sed.nn.network import Network
 
 FEWEST_TAGS = 10  # of each class, for clip scores that can be trusted to silence it
+SCORED_FOR_ONE_TRAINED = 4  # clips, in the same memory
 
 
 def require_scorable(source: Source, split: str) -> None:
@@ -94,18 +97,25 @@ class CorpusDataModule(LightningDataModule):
         return self._clip_set(self.corpus.test)
 
     def train_dataloader(self) -> TrainingLoader:
-        trainer = self.trainer
-        is_for_gpu = trainer is not None and trainer.strategy.root_device.type == "cuda"
-        sampler = self.sampler(repeats=bool(getattr(trainer, "overfit_batches", 0)))
-        return TrainingLoader(self.training, sampler, is_for_gpu)
+        sampler = self.sampler(repeats=bool(getattr(self.trainer, "overfit_batches", 0)))
+        return TrainingLoader(self.training, sampler, feed_for(self.training, self._device))
 
     def val_dataloader(self) -> ScoringLoader:
-        return ScoringLoader(self.validation)
+        return self._scoring_loader(self.validation)
 
     def test_dataloader(self) -> ScoringLoader:
-        return ScoringLoader(self.test)
+        return self._scoring_loader(self.test)
 
     predict_dataloader = test_dataloader
+
+    def _scoring_loader(self, clips: ClipSet) -> ScoringLoader:
+        """A GPU pays for each launch, so it takes as many clips as fit in the memory of a training step."""
+        on_gpu = SCORED_FOR_ONE_TRAINED * sum(self.sampler().quotas.values()) * (self._device.type == "cuda")
+        return ScoringLoader(clips, max(SCORING_BATCH, on_gpu), feed_for(clips, self._device))
+
+    @property
+    def _device(self) -> torch.device:
+        return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
 
     def _clip_set(self, *sources: Source) -> ClipSet:
         return ClipSet(sources, self.tasks, self.features, self.grid, self.cache_dir)

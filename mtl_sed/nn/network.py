@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -19,6 +20,7 @@ from mtl_sed.nn.precision import without_autocast
 from mtl_sed.nn.scaling import Scaling
 from mtl_sed.nn.settings import NetworkSettings
 from mtl_sed.nn.stacks import MapShape, build_stack
+from mtl_sed.nn.streams import side_by_side
 
 
 class Branch(nn.Module):
@@ -126,10 +128,9 @@ class Network(nn.Module):
     def forward(self, mels: Tensor, audible: Tensor, tasks: Collection[str] | None = None) -> dict[str, Outputs]:
         """Mel magnitudes (clips, bands, input frames), and which output frames are not padding (clips, frames)."""
         shared = self.shared(self.scaling(mels), audible)
-        return {
-            task: self.branches[task](shared if isinstance(shared, Tensor) else _as_maps(shared[task]), audible)
-            for task in tasks or self.branches
-        }
+        maps = {task: shared if isinstance(shared, Tensor) else _as_maps(shared[task]) for task in tasks or self.tasks}
+        branches = [partial(self.branches[task], maps[task], audible) for task in maps]
+        return dict(zip(maps, side_by_side(branches, [audible, *maps.values()]), strict=True))
 
     def probabilities(self, logits: Mapping[str, Outputs]) -> dict[str, Outputs]:
         return {name: outputs.probabilities(self.tasks[name].is_exclusive) for name, outputs in logits.items()}

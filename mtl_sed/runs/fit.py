@@ -100,6 +100,7 @@ def _trainer(prepared: Preparation, loggers: Sequence[Logger], last: LastCheckpo
     if settings.precision == "auto":
         given["precision"] = "32-true" if ranks.highest(int(not has_bfloat16(device)))[0] else "bf16-mixed"
     has_own_parts = any(targets_in(prepared.config.model_dump(include={"model", "loss", "augment", "weighting"})))
+    indices = settings.gpu_indices[: ranks.count()]  # Stage 1 has one rank under `SoundDataModule.from_config`.
     unless_given = {
         "strategy": "auto" if ranks.count() == 1 else "ddp_find_unused_parameters_true" if has_own_parts else "ddp",
         "default_root_dir": run.path,
@@ -110,7 +111,8 @@ def _trainer(prepared: Preparation, loggers: Sequence[Logger], last: LastCheckpo
     }
     fixed = {
         "accelerator": device.type,
-        "devices": list(settings.gpu_indices) if device.type == "cuda" else settings.ranks_per_node,
+        "devices": list(indices) if device.type == "cuda" else len(indices),
+        "num_nodes": settings.num_nodes if ranks.count() > 1 else 1,
         "plugins": [_StartedRanks(), last.writer, *_listed(given, "plugins")],
         "callbacks": [_Beginning(begin), *callbacks, last],
         "logger": [CSVLogger(run.path, run.logs.name), *loggers, *_listed(given, "logger")],

@@ -10,7 +10,7 @@ WITHOUT_EFFECT = {
     *("run_dir", "sweep_dir", "cache_dir", "stage1_dir", "dataset.root", "logger"),
     *(f"trainer.{key}" for key in ("accelerator", "devices", "num_nodes", "log_every_n_steps", "enable_progress_bar")),
     *(f"trainer.{key}" for key in ("strategy", "logger", "profiler", "detect_anomaly", "num_sanity_val_steps")),
-    *(f"trainer.{key}" for key in ("enable_checkpointing", "enable_model_summary", "default_root_dir")),
+    *(f"trainer.{key}" for key in ("enable_checkpointing", "enable_model_summary", "default_root_dir", "compile")),
 }
 # These say where the data come from and how they are chosen. The inventory holds what comes of them.
 ABOUT_DATA = ("dataset", "skip_sources", "pseudo_labels.file", "pretrained")

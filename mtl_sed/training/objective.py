@@ -43,7 +43,7 @@ class Consistency(NamedTuple):
     found: Mapping[str, Outputs]
     wanted: Mapping[str, Outputs]
     audible: Tensor
-    weight: float
+    weight: float | Tensor
 
     def disagreement(self, task: str) -> Tensor:
         """The mean squared difference, on frames plus on clips."""

@@ -43,7 +43,7 @@ class ScoringPass:
         self.network, self.clips, self.predicted, self.counted = network, clips, predicted, counted
         batches = clips.in_order()
         spacing = max(1, math.ceil(len(batches) / most_counted_batches))
-        self._counted_batches = {batch[0] for batch in batches[::spacing]}
+        self._sample = {batch[0] for batch in batches[::spacing]}  # A batch with one of these clips is counted.
         self._batches: dict[int, _Scored] = {}  # by their first clips, so that a repeated one counts once
 
     @torch.no_grad()
@@ -51,7 +51,7 @@ class ScoringPass:
     def add(self, batch: Batch) -> None:
         """The network is in evaluation mode."""
         indices, device = batch.indices.tolist(), self.network.scaling.mean.device
-        counted = self.counted if indices[0] in self._counted_batches else ()
+        counted = () if self._sample.isdisjoint(indices) else self.counted
         logits = self.network(batch.mels.to(device), batch.audible.to(device), {*self.predicted, *counted})
         found, audible = self.network.probabilities(logits), batch.audible.cpu()
         outputs = clip_outputs({task: found[task] for task in self.predicted}, audible)

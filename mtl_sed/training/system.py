@@ -3,6 +3,8 @@
 import copy
 import time
 from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +14,7 @@ from pytorch_lightning import LightningModule
 from torch import Tensor
 
 from mtl_sed.core.batch import Batch, Outputs
+from mtl_sed.core.devices import rounding_to_tf32
 from mtl_sed.core.errors import UserError
 from mtl_sed.core.parts import code_of, require_same_code, require_trusted
 from mtl_sed.core.tasks import TaskSpec
@@ -20,10 +23,12 @@ from mtl_sed.data.module import CorpusDataModule
 from mtl_sed.detection.detector import Detector
 from mtl_sed.distributed import ranks
 from mtl_sed.nn.network import Network
+from mtl_sed.nn.streams import side_by_side
 from mtl_sed.reporting.results import Results
 from mtl_sed.training.checkpoint import FORMAT_VERSION, migrate, read_checkpoint
 from mtl_sed.training.earlier_checkpoints import hyper_parameters_beside
 from mtl_sed.training.finalist import ClipPrediction, Finalist
+from mtl_sed.training.graphed_step import GraphedStep, suits_graphs
 from mtl_sed.training.initial import initial_network
 from mtl_sed.training.objective import Consistency, Objective
 from mtl_sed.training.position import Position
@@ -31,6 +36,7 @@ from mtl_sed.training.recent_losses import RecentLosses
 from mtl_sed.training.recipe import SystemSettings, WeightedRecipe
 from mtl_sed.training.schedule import progress, ramp
 from mtl_sed.training.teacher import interpolated
+from mtl_sed.training.trainer_settings import Compile
 from mtl_sed.training.validation import Selection
 from mtl_sed.training.weighting import LearnedWeights
 
@@ -45,9 +51,9 @@ class MultiTaskSystem(LightningModule):
     >>> system.detector(data).save("model")
     """
 
-    def __init__(self, network: Network, settings: SystemSettings) -> None:
+    def __init__(self, network: Network, settings: SystemSettings, compiles: Compile = "auto") -> None:
         super().__init__()
-        self.settings = settings
+        self.settings, self.compiles = settings, compiles
         self.student = network
         self.teacher = copy.deepcopy(network).requires_grad_(False) if settings.teacher else None
         self.objective = Objective(settings.weighting.build(settings.tasks, network), settings.loss)
@@ -56,6 +62,7 @@ class MultiTaskSystem(LightningModule):
         self.selection = Selection(settings.selection, settings.post_processing.untuned(events))
         self.steps = self.batches = 0  # under every Trainer so far; several batches may add up to one step
         self._epoch_length, self._losses, self._peak_rates = 1, RecentLosses(), list[float]()
+        self._graphed: GraphedStep | None = None
         specs = {name: task.model_dump(mode="json") for name, task in network.tasks.items()}
         self.save_hyperparameters(settings.model_dump(mode="json") | {"task_specs": specs})
 
@@ -65,7 +72,7 @@ class MultiTaskSystem(LightningModule):
         settings = {key: getattr(config, key) for key in SystemSettings.model_fields} | {"model": network.settings}
         if not (data.has_enough_tags and config.loss.weak_weight):  # Untrained clip scores must not silence frames.
             settings["post_processing"] = config.post_processing.model_copy(update={"silence_absent": False})
-        return cls(network, SystemSettings.parse(settings))
+        return cls(network, SystemSettings.parse(settings), config.trainer.compile)
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
@@ -122,6 +129,11 @@ class MultiTaskSystem(LightningModule):
 
     def on_train_start(self) -> None:
         self._epoch_length, self._losses = int(self.trainer.num_training_batches), RecentLosses()
+        is_graphed = suits_graphs(self, self.compiles, self.settings.model_dump())
+        self._graphed = GraphedStep(self.losses, self) if is_graphed else None
+
+    def on_train_end(self) -> None:
+        self._graphed = None
 
     def on_train_batch_start(self, batch: Batch, batch_index: int) -> None:
         trainer, fitted = self.trainer, self.settings.optimizer.fitted
@@ -134,33 +146,43 @@ class MultiTaskSystem(LightningModule):
                 group["lr"] = peak if group.get("keeps_lr") else peak * self._ramp() * share
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
-        """Every rank augments the whole batch alike and computes the whole loss. Only the networks' work is shared."""
-        teaching = self.settings.teacher
         self._require_a_clip_for_each_rank(batch)
-        self._reseed()
-        batch = self.augmentation(batch)
-        teachers_view = self.augmentation.view(batch.mels) if teaching else batch.mels
-        students_view = self.augmentation.view(batch.mels)
-        share = teaching.draw_share() if teaching else None
-
-        self._reseed(1 + ranks.index())  # for dropout
-        taught = self._teach(teachers_view, batch.audible)
-        logits = _shared_forward(self.student, students_view, batch.audible)
-        consistencies = {}
+        weight = 0.0
         self._weights = {f"weight/{task}": weight for task, weight in self.objective.weights.current().items()}
-        if teaching:
+        if teaching := self.settings.teacher:
             self._weights["consistency_weight"] = weight = teaching.consistency * self._ramp()
-            found = self.student.probabilities(logits)
-            consistencies["consistency"] = Consistency(found, taught, batch.audible, weight)
-            if share is not None and batch.unlabelled:
-                mels, audible, wanted = interpolated(batch, taught, share)
-                found = self.student.probabilities(_shared_forward(self.student, mels, audible))
-                consistencies["interpolation"] = Consistency(found, wanted, audible, weight)
-        self._reseed(OBJECTIVE_STREAM)
-        losses = self.objective(batch, logits, consistencies)
+        self._reseed()
+        with self._float32_mode():
+            losses = self._graphed(batch, weight) if self._graphed else self.losses(batch, weight)
         self._losses.add(self.steps + 1, losses, len(batch.mels))
         self.batches += 1
         return losses["total"]
+
+    def backward(self, *arguments: Any, **options: Any) -> None:
+        with self._float32_mode():
+            super().backward(*arguments, **options)
+
+    def losses(self, batch: Batch, consistency_weight: float | Tensor) -> dict[str, Tensor]:
+        """Every rank augments the whole batch alike and computes the whole loss. Only the networks' work is shared."""
+        teaching = self.settings.teacher
+        batch = self.augmentation(batch)
+        teachers_view = self.augmentation.view(batch.mels) if teaching else batch.mels
+        students_view = self.augmentation.view(batch.mels)
+        share = teaching.draw_share(batch.mels.device) if teaching else None
+
+        self._reseed(1 + ranks.index())  # for dropout
+        passes = [partial(self._teach, teachers_view), partial(_shared_forward, self.student, students_view)]
+        taught, logits = side_by_side([partial(each, batch.audible) for each in passes], [teachers_view, batch.audible])
+        consistencies = {}
+        if teaching:
+            found = self.student.probabilities(logits)
+            consistencies["consistency"] = Consistency(found, taught, batch.audible, consistency_weight)
+            if share is not None and batch.unlabelled:
+                mels, audible, wanted = interpolated(batch, taught, share)
+                found = self.student.probabilities(_shared_forward(self.student, mels, audible))
+                consistencies["interpolation"] = Consistency(found, wanted, audible, consistency_weight)
+        self._reseed(OBJECTIVE_STREAM)
+        return self.objective(batch, logits, consistencies)
 
     def optimizer_step(self, *arguments: Any, **options: Any) -> None:
         super().optimizer_step(*arguments, **options)
@@ -244,8 +266,18 @@ class MultiTaskSystem(LightningModule):
         return ramp(self.batches, self.settings.optimizer.ramp_epochs * self._epoch_length)
 
     def _reseed(self, stream: int = 0) -> None:
-        """A batch's randomness follows from its number, so a resumed run needs no saved generator."""
+        """A batch's randomness follows from its number, so a resumed run needs no saved generator.
+
+        A GPU that trains alone takes all of a batch's numbers from one stream, since a graph cannot change the seed.
+        """
+        if stream and self.device.type == "cuda" and ranks.count() == 1:
+            return
         torch.manual_seed(int(np.random.SeedSequence([self.settings.seed, self.batches, stream]).generate_state(1)[0]))
+
+    def _float32_mode(self) -> AbstractContextManager[None]:
+        """Beside 16-bit convolutions, the products of the GRUs and heads may round their factors to TF32."""
+        is_mixed = self._trainer and self.device.type == "cuda" and "mixed" in self.trainer.precision
+        return rounding_to_tf32() if is_mixed else nullcontext()
 
     def _require_a_clip_for_each_rank(self, batch: Batch) -> None:
         if len(batch.mels) < ranks.count():

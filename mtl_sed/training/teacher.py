@@ -18,10 +18,12 @@ class TeacherSettings(Settings):
     consistency: NonNegativeFloat
     interpolation_beta: PositiveFloat | None
 
-    def draw_share(self) -> float | None:
+    def draw_share(self, device: torch.device) -> Tensor | None:
         """Of the first clip in each mixture, for interpolation consistency."""
-        beta = self.interpolation_beta
-        return torch.distributions.Beta(beta, beta).sample().item() if beta else None
+        if not self.interpolation_beta:
+            return None
+        beta = torch.full((), self.interpolation_beta, device=device)
+        return torch.distributions.Beta(beta, beta, validate_args=False).sample()
 
     def follow(self, teacher: Network, student: Network, steps_before: int) -> None:
         """Early on, the teacher is the mean of the student so far. Later it is a moving average by `decay`."""
@@ -30,7 +32,7 @@ class TeacherSettings(Settings):
 
 
 def interpolated(
-    batch: Batch, taught: Mapping[str, Outputs], share: float
+    batch: Batch, taught: Mapping[str, Outputs], share: Tensor
 ) -> tuple[Tensor, Tensor, dict[str, Outputs]]:
     """Mixtures of two unlabelled clips, their audible frames, and the same mixtures of the teacher's answers."""
     own = (batch.kinds == LABEL_KINDS.index("unlabelled")).nonzero_static(size=batch.unlabelled)[:, 0]

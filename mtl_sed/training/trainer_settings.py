@@ -21,6 +21,7 @@ from mtl_sed.core.settings import OpenSettings
 from mtl_sed.distributed.gpus import visible_gpus
 
 NEVER = 10**9  # steps
+Compile = bool | Literal["auto"]
 
 
 class TrainerSettings(OpenSettings):
@@ -39,12 +40,13 @@ class TrainerSettings(OpenSettings):
     enable_progress_bar: bool
     accumulate_grad_batches: PositiveInt = 1
     gradient_clip_val: NonNegativeFloat | None = None
+    compile: Compile = "auto"  # the one setting here that is not Lightning's
 
     @classmethod
     def known_keys(cls) -> Collection[str]:
         from pytorch_lightning import Trainer  # A command that only starts other processes has no other need for it.
 
-        return inspect.signature(Trainer).parameters
+        return [*inspect.signature(Trainer).parameters, "compile"]
 
     @classmethod
     def passes_on(cls, key: str, values: Mapping[str, Any]) -> bool:
@@ -96,7 +98,7 @@ class TrainerSettings(OpenSettings):
             epochs = epochs or 1
         else:  # Lightning counts batches. With neither setting, there is only the validation at the end.
             interval = None if epochs else (interval or NEVER) * self.accumulate_grad_batches
-        return {name: getattr(self, name) for name in type(self).model_fields} | {
+        return {name: getattr(self, name) for name in type(self).model_fields if name != "compile"} | {
             "max_epochs": self.max_epochs or -1,
             "max_steps": self.max_steps or -1,
             "check_val_every_n_epoch": epochs,

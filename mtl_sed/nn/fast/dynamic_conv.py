@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from mtl_sed.nn.dynamic_conv import FrequencyDynamicConv
+from mtl_sed.nn.fast.backends import suits_tensor_cores
 from mtl_sed.nn.fast.chunks import clip_chunks
 from mtl_sed.nn.fast.layout import channels_first, channels_last
 from mtl_sed.nn.fast.winograd import WinogradConv, suits_winograd
@@ -29,8 +30,17 @@ class FastDynamicConv(FrequencyDynamicConv):
             profile = (channels_last(maps).sum(2) / maps.shape[3]).to(self.kernels.dtype)
             x = channels_last(maps)
             weights = self.kernel_weights(profile.mT).mT
+            if suits_tensor_cores(x, dtype):
+                return channels_first(_on_tensor_cores(x.to(dtype), weights, self.kernels))
             form = WinogradConv if suits_winograd(x, self.kernels.shape[-1], dtype) else _MixedKernelConv
             return channels_first(form.apply(x.to(dtype), weights, self.kernels))
+
+
+def _on_tensor_cores(x: Tensor, weights: Tensor, kernels: Tensor) -> Tensor:
+    from mtl_sed.nn.fast.gpu.row_conv import RowConv
+
+    mixed = weights.flatten(0, 1).to(x.dtype) @ kernels.flatten(1).to(x.dtype)
+    return RowConv.apply(x, mixed.view(*x.shape[:2], *kernels.shape[1:]))
 
 
 class _MixedKernelConv(torch.autograd.Function):

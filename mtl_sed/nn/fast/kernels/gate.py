@@ -15,10 +15,11 @@ from numba import prange
 
 from mtl_sed.nn.fast.kernels.activations import dropped, sigmoid
 from mtl_sed.nn.fast.kernels.compiling import HEIGHT, inlined, kernel
-from mtl_sed.nn.fast.kernels.products import multiply
+from mtl_sed.nn.fast.kernels.products import multiply, panels
 from mtl_sed.nn.fast.kernels.vectors import LANES, load, store, zeros
 
 WINDOWS = 32  # in a stretch; a multiple of HEIGHT
+packed = panels
 
 
 class Layout(NamedTuple):
@@ -26,6 +27,11 @@ class Layout(NamedTuple):
     window_bands: int
     window_frames: int
     threshold: int  # of `dropped`
+
+
+def backward_tasks(y: Any) -> int:
+    """Each has its own copy of the weight's gradient."""
+    return min(len(y), 64)
 
 
 @inlined

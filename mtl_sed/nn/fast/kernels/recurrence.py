@@ -6,15 +6,35 @@ weights  the recurrent ones of each direction, in panels
 trace    (5, 2 directions, clips, frames, units): the state before, the three gates, and the new one's recalled sum
 """
 
+import math
 from typing import Any
 
 import numpy as np
+import torch
 from numba import prange
+from torch import Tensor
 
 from mtl_sed.nn.fast.kernels.activations import sigmoid
-from mtl_sed.nn.fast.kernels.compiling import inlined, kernel
-from mtl_sed.nn.fast.kernels.products import multiply
+from mtl_sed.nn.fast.kernels.compiling import HEIGHT, inlined, kernel
+from mtl_sed.nn.fast.kernels.products import multiply, panels
 from mtl_sed.nn.fast.kernels.vectors import LANES, load, store
+
+packed = panels
+
+
+def recur(inputs: Tensor, weights: Tensor, bias: Tensor, states: Tensor, trace: Tensor) -> None:
+    """`bias` is (2, 3, units). `trace` may be empty."""
+    _recur(inputs, weights, bias, _clips_together(len(states)), states, trace)
+
+
+def recur_back(grad_states: Tensor, weights: Tensor, trace: Tensor, grad_inputs: Tensor, grad_recalled: Tensor) -> None:
+    """`grad_recalled`, (2 directions, clips, frames, 3 gates, units), is for the sums of the recurrent weights."""
+    _recur_back(grad_states, weights, trace, _clips_together(len(grad_states)), grad_inputs, grad_recalled)
+
+
+def _clips_together(clips: int) -> int:
+    """As many as leave each thread a task, since a task reads all of the weights for each frame."""
+    return HEIGHT * math.ceil(clips / (HEIGHT * max(1, torch.get_num_threads() // 2)))
 
 
 @inlined
@@ -24,8 +44,7 @@ def _multiply_panels(out: Any, left: Any, weights: Any, adds: bool) -> None:
 
 
 @kernel
-def recur(inputs: Any, weights: Any, bias: Any, together: int, states: Any, trace: Any) -> None:
-    """`together`, the clips of a task, is a multiple of HEIGHT. `bias` is (2, 3, units). `trace` may be empty."""
+def _recur(inputs: Any, weights: Any, bias: Any, together: int, states: Any, trace: Any) -> None:
     clips, frames, _, units = states.shape
     for task in prange(2 * -(-clips // together)):
         way, first = np.int64(task) % 2, np.int64(task) // 2 * together
@@ -52,8 +71,9 @@ def recur(inputs: Any, weights: Any, bias: Any, together: int, states: Any, trac
 
 
 @kernel
-def recur_back(grad_states: Any, weights: Any, trace: Any, together: int, grad_inputs: Any, grad_recalled: Any) -> None:
-    """`grad_recalled`, (2 directions, clips, frames, 3 gates, units), is for the sums of the recurrent weights."""
+def _recur_back(
+    grad_states: Any, weights: Any, trace: Any, together: int, grad_inputs: Any, grad_recalled: Any
+) -> None:
     clips, frames, _, units = grad_states.shape
     for task in prange(2 * -(-clips // together)):
         way, first = np.int64(task) % 2, np.int64(task) // 2 * together

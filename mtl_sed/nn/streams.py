@@ -1,0 +1,32 @@
+"""Independent work on CUDA streams of its own, so that a graph overlaps one's small kernels with another's."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+Result = TypeVar("Result")
+
+
+def side_by_side(jobs: Sequence[Callable[[], Result]], inputs: Sequence[Tensor]) -> list[Result]:
+    """Outside a graph they run in turn, since the host's launches are then the limit."""
+    if not (inputs[0].is_cuda and torch.cuda.is_current_stream_capturing()):
+        return [job() for job in jobs]
+    main, results = torch.cuda.current_stream(), []
+    streams = [*(torch.cuda.Stream() for _ in jobs[1:]), main]
+    for job, stream in zip(jobs, streams, strict=True):
+        stream.wait_stream(main)
+        with torch.cuda.stream(stream):
+            results.append(job())
+    for stream, result in zip(streams[:-1], results, strict=False):
+        main.wait_stream(stream)
+        # The allocator must know each stream that reads a tensor, or it may hand out the memory too early.
+        _used_on(stream, inputs)
+        _used_on(main, result)
+    return results
+
+
+def _used_on(stream: torch.cuda.Stream, tensors: object) -> None:
+    tree_map_only(Tensor, lambda tensor: tensor.record_stream(stream), tensors)
