@@ -4,18 +4,20 @@ The audio is 16 kHz mono WAV, so neither side resamples. The baseline runs at wh
 does no overlapping, post-processing or output.
 """
 
+import json
 import sys
 import time
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import soundfile
 import torch
 from omegaconf import OmegaConf
 
-from benchmarks.measure import DEVICE, PROJECT, REHEARSAL, Row, run_cli, run_python
+from benchmarks.measure import DEVICE, PROJECT, REHEARSAL, Row, median_seconds, run_cli, run_python
 from benchmarks.textbook import MelSpectrogram, Textbook
 
 RATE = 16000
@@ -23,8 +25,9 @@ CLIP_SAMPLES = 10 * RATE
 CLASSES = tuple(f"class_{index}" for index in range(10))
 CASES = {"one file of an hour": (1, 360), "1,000 files of 10 s": (1000, 1)}  # files, and clips in each
 BATCH_SIZES = (1, 4, 12) if DEVICE == "cpu" else (12, 48, 96)
+CALLS = 1 if DEVICE == "cpu" else 4  # A GPU loads its libraries in the first.
 if REHEARSAL:
-    CASES, BATCH_SIZES = {"two files of 20 s": (2, 2)}, (1, 2)
+    CASES, BATCH_SIZES, CALLS = {"two files of 20 s": (2, 2)}, (1, 2), 2
 
 
 def detection(scratch: Path) -> Iterator[Row]:
@@ -40,10 +43,11 @@ def detection(scratch: Path) -> Iterator[Row]:
         theirs = run_python("-m", __spec__.name, "textbook", folder, batch_size)
         in_python = run_python("-m", __spec__.name, "ours", folder, model)
         command = run_cli("detect", model, folder, "--out", f"{folder}.tsv")
-        for way, ours, seconds in (
-            ("command", command, (command.seconds, theirs.seconds)),
-            ("Python", in_python, (float(in_python.last_line), float(theirs.last_line))),
-        ):
+        (first, *later), (their_first, *their_later) = map(json.loads, (in_python.last_line, theirs.last_line))
+        ways = [("command", command, command.seconds, theirs.seconds - sum(their_later))]
+        ways += [("Python", in_python, first, their_first)]
+        ways += [("Python, later calls", in_python, median(later), median(their_later))] if later else []
+        for way, ours, *seconds in ways:
             memory = ours.gigabytes, theirs.gigabytes
             yield Row(f"detect {case}, {way}", "s an hour", *(total / hours for total in seconds), floor, memory)
 
@@ -74,14 +78,15 @@ def write_audio(folder: Path, files: int, clips: int) -> Path:
     return folder
 
 
-def _our_seconds(folder: str, model: str) -> float:
+def _our_seconds(folder: str, model: str) -> list[float]:
     from mtl_sed import Detector
 
+    def detect() -> None:
+        outcomes = dict(detector.detect_files(folder, progress=False))
+        assert not any(isinstance(outcome, Exception) for outcome in outcomes.values())
+
     detector = Detector.load(model, DEVICE)
-    start = time.perf_counter()
-    outcomes = dict(detector.detect_files(folder, progress=False))
-    assert not any(isinstance(outcome, Exception) for outcome in outcomes.values())
-    return time.perf_counter() - start
+    return [median_seconds(detect, 1) for _ in range(CALLS)]
 
 
 @torch.no_grad()
@@ -95,9 +100,12 @@ def _textbook_seconds(clips: Iterator[np.ndarray], batch_size: int) -> float:
     return time.perf_counter() - start
 
 
-def _textbook_on_files(folder: str, batch_size: str) -> float:
-    clips = (clip for path in Path(folder).iterdir() for clip in soundfile.blocks(path, CLIP_SAMPLES, dtype="float32"))
-    return _textbook_seconds(clips, int(batch_size))
+def _textbook_on_files(folder: str, batch_size: str) -> list[float]:
+    def clips() -> Iterator[np.ndarray]:
+        for path in Path(folder).iterdir():
+            yield from soundfile.blocks(path, CLIP_SAMPLES, dtype="float32")
+
+    return [_textbook_seconds(clips(), int(batch_size)) for _ in range(CALLS)]
 
 
 def _best_batch_size() -> int:

@@ -22,7 +22,7 @@ cd "$(dirname "$0")/.." || exit
 
 last=sweep
 [ -z "$root" ] || last=desed
-benchmarks=${BENCHMARKS:-detection other_steps corpora additions}
+benchmarks=${BENCHMARKS:-detection other_steps long_runs}
 first="smoke tests step profile"
 [ -z "${BENCHMARKS:-}" ] || first="smoke tests profile"
 parts=${PARTS:-$first $benchmarks $last}

@@ -31,10 +31,8 @@ class Row(NamedTuple):
 
     def cells(self) -> list[str]:
         ratio = self.baseline and self.baseline / self.ours
-        numbers = (
-            "" if value is None else f"{value:,.{0 if value >= 100 else 1 if value >= 1 else 2}f}"
-            for value in (self.ours, self.baseline, ratio, self.floor)
-        )
+        values = self.ours, self.baseline, ratio, self.floor
+        numbers = ("" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}" for value in values)
         return [self.measure, self.unit, *numbers, " / ".join(f"{size:.1f}" for size in self.gigabytes)]
 
 

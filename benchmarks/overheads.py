@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
+from itertools import cycle, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ import soundfile
 import torch
 from omegaconf import OmegaConf
 
+from benchmarks.detection import write_audio
 from benchmarks.measure import DEVICE, PROJECT, Row, median_seconds, run_cli
 from benchmarks.training import GPU_STEPS, STEPS_A_READING
 from mtl_sed.core.features import FeatureSettings
@@ -89,9 +90,9 @@ def seconds_to_checkpoint(command: list[str], run: Path) -> float:
 
 
 def write_desed(root: Path, share: float) -> Path:
-    """Every clip is a link to the same ten seconds of noise, and has three events."""
+    """Every clip is a link to one of a hundred noises, and has three events."""
     root.mkdir()
-    soundfile.write(root / "noise.wav", np.random.default_rng(0).uniform(-0.5, 0.5, 160_000), 16000)
+    noises = sorted(write_audio(root / "noise", 100, 1).iterdir())
     for number, (name, count) in enumerate(CLIPS.items()):
         part, files = PARTS[name], [f"Y{number}{index:010}_0.000_10.000.wav" for index in range(round(share * count))]
         events = [(file, 3 * n, 3 * n + 2, CLASSES[(i + n) % 10]) for i, file in enumerate(files) for n in range(3)]
@@ -102,6 +103,6 @@ def write_desed(root: Path, share: float) -> Path:
         }[part.kind]
         write_table(root / "metadata" / part.table, header, rows)
         (root / "audio" / part.folder).mkdir(parents=True)
-        for file in files:
-            (root / "audio" / part.folder / file).symlink_to(root / "noise.wav")
+        for file, noise in zip(files, cycle(noises)):
+            (root / "audio" / part.folder / file).symlink_to(noise)
     return root

@@ -14,14 +14,16 @@ from mtl_sed.reporting.curves import read_curves
 
 # Experiment, batch size, and steps on a CPU, of which the first is warm-up.
 CASES = [("fdy_mtl", 12, 6), ("fdy_mtl", 48, 4), ("tut_mtl", 8, 8), ("tut_mtl", 64, 4), ("tagger", 4, 3)]
-CASES += [("tagger", 48, 0)] if DEVICE == "cuda" else []
 MAIN_CASE = CASES[1]
+if DEVICE == "cuda":  # only the papers' batches
+    CASES = [MAIN_CASE, CASES[3], ("tagger", 48, 0)]
 if REHEARSAL:
     CASES = [MAIN_CASE := ("fdy_mtl", 4, 2), ("tut_mtl", 4, 2), ("tagger", 4, 2)]
-GPU_STEPS = 60
+GPU_STEPS = 40
 STEPS_A_READING = 1 if DEVICE == "cpu" else 10
 FORWARD_PASSES = {"fdy_mtl": 4, "tut_mtl": 3, "tagger": 5.5}  # a backward pass counts as two
-CORPUS = ["dataset=synthetic", "dataset.weak_clips=48", "dataset.unlabelled_clips=96"]
+CLIPS = {"weak": 48, "unlabelled": 96} if DEVICE == "cpu" else {"strong": 640, "weak": 120, "unlabelled": 240}
+CORPUS = ["dataset=synthetic", *(f"dataset.{kind}_clips={count}" for kind, count in CLIPS.items())]
 CORPUS += ["dataset.validation_clips=4", "dataset.test_clips=4"]
 
 

@@ -63,6 +63,7 @@ post_processing:
 run_dir: null # runs/EXPERIMENT_alphaA_seedS_HASH, with a hash of the settings
 sweep_dir: sweeps/${oc.env:MTL_SED_SWEEP_NAME,sweep} # the swept keys and a hash of the command
 stage1_dir: ${cache_dir}/stage1
+jobs_per_gpu: 1 # with hydra/launcher=gpus
 
 hydra:
   help:

@@ -10,7 +10,7 @@ import pytest
 
 from mtl_sed.commands.sweep import Sweep
 from mtl_sed.core.errors import UserError
-from mtl_sed.distributed.gpus import claimed_gpus
+from mtl_sed.distributed.gpus import claimed_gpus, jobs_that_fit
 from tests.factories import PROJECT, write_tut
 from tests.processes import TINY, assert_same_run, checkpoint, finish, fork, run_train, start, statuses, wait_for
 
@@ -72,6 +72,14 @@ def test_jobs_run_side_by_side_each_on_a_gpu_of_its_own_and_are_found_under_othe
         "demo_alpha0.8_seed1_lr0.01": "skipped",
     }
     assert sorted(re.findall(r"Job [01] has GPU (\d+)", output)) == ["98", "99"]
+
+
+def test_jobs_share_gpus_evenly_if_asked(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,4")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with claimed_gpus(1, 2) as first, claimed_gpus(2, 2) as second, claimed_gpus(1, 2) as third:
+        assert (first, second, third) == (["3"], ["4", "3"], ["4"])
+    assert jobs_that_fit(1, 3) == 6
 
 
 def test_a_job_waits_until_all_its_gpus_are_free(tmp_path, monkeypatch):

@@ -45,6 +45,10 @@ class Pipeline:
         budget = max(budget, sum(weight.numel() for weight in self.network.parameters()) // WEIGHTS_AN_ELEMENT)
         return min(max(1, budget // elements), LARGEST_BATCH)
 
+    @cached_property
+    def _windowing(self) -> Windowing:
+        return Windowing(self.network.settings)
+
     def run(
         self, sources: Sequence[Source], scores: bool, overview: bool, progress: bool
     ) -> Iterator[Detection | UserError]:
@@ -75,7 +79,7 @@ class Pipeline:
         try:
             with source() as stream:
                 recording.name = stream.name
-                for window in Windowing(settings).cut(stream):
+                for window in self._windowing.cut(stream):
                     if stream.seconds * score_bytes_a_second > MOST_SCORE_BYTES:
                         limit = f"{MOST_SCORE_BYTES / 1e6:g} MB"
                         raise UserError(f"the frame scores of {stream.name} would pass {limit}; give scores=False")
@@ -85,7 +89,7 @@ class Pipeline:
             recording.error = UserError(str(error))
 
     def _score(self, batch: Sequence[tuple[Recording, Window]]) -> None:
-        mels = torch.stack([self._mels(window) for _, window in batch])
+        mels = self._mels([torch.from_numpy(window.samples) for _, window in batch])
         audible = torch.arange(self.network.settings.clip_frames) < torch.tensor([[w.frames] for _, w in batch])
         for (recording, _), overflows in zip(batch, mels.isnan().any((1, 2)).tolist(), strict=True):
             if overflows:
@@ -94,5 +98,11 @@ class Pipeline:
         for (recording, window), its_mels, output in zip(batch, mels, self.score(mels, audible), strict=True):
             recording.add(window, its_mels, output)
 
-    def _mels(self, window: Window) -> Tensor:
-        return as_stored(self.front_end(torch.from_numpy(window.samples).to(self.front_end.window.device)))
+    def _mels(self, clips: Sequence[Tensor]) -> Tensor:
+        """A CPU takes the clips one by one, which keeps them in its cache. A GPU takes them together."""
+        if (like := self.front_end.window).is_cpu:
+            return torch.stack([as_stored(self.front_end(clip)) for clip in clips])
+        padded = like.new_zeros(len(clips), self.network.settings.features.clip_samples)
+        for row, clip in zip(padded, clips, strict=True):
+            row[: len(clip)].copy_(clip, non_blocking=True)
+        return as_stored(self.front_end(padded))

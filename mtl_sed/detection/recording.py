@@ -9,7 +9,7 @@ from mtl_sed.core.features import decibels, frames_covering
 from mtl_sed.detection.overview import Overview
 from mtl_sed.detection.result import EVENTS, Detection
 from mtl_sed.detection.tracks import FrameTracks
-from mtl_sed.detection.windows import Window, Windowing
+from mtl_sed.detection.windows import Window
 from mtl_sed.nn.network import Network
 from mtl_sed.scoring.postprocessing import PostProcessing
 from mtl_sed.scoring.predictions import ClipOutput
@@ -38,7 +38,7 @@ class Recording:
         if self.error:
             return
         if self._tracks:
-            self._tracks.add(window.start, output, Windowing(self._settings).weights(window.frames))
+            self._tracks.add(window.start, output, window.weights)
         for name, pooled in self._pooled.items():
             pool = np.add if self._tasks[name].is_exclusive else np.maximum
             self._pooled[name] = pool(pooled, output.by_task[name])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ class Window(NamedTuple):
     start: int  # in output frames
     frames: int  # those that are not padding
     samples: np.ndarray  # at most one clip's
+    weights: np.ndarray  # (frames,)
 
 
 @dataclass(frozen=True)
@@ -26,24 +28,24 @@ class Windowing:
 
     settings: NetworkSettings
 
-    @property
+    @cached_property
     def frame_samples(self) -> int:
         return self.settings.time_stride * self.settings.features.hop
 
-    @property
+    @cached_property
     def frames(self) -> int:
         """The frames that lie wholly inside a clip."""
         return max(1, self.settings.features.clip_samples // self.frame_samples)
 
-    @property
+    @cached_property
     def overlap(self) -> int:
         return round(OVERLAP * self.frames)
 
-    @property
+    @cached_property
     def step(self) -> int:
         return self.frames - self.overlap
 
-    @property
+    @cached_property
     def longest_clip(self) -> int:
         """In samples."""
         return self.settings.features.clip_samples + round(EXCESS_SECONDS * self.settings.features.sample_rate)
@@ -59,7 +61,7 @@ class Windowing:
 
         def window(start: int, frames: int) -> Window:
             samples = held[start * self.frame_samples - dropped :][: self.settings.features.clip_samples]
-            return Window(start, frames, samples)
+            return Window(start, frames, samples, self.weights(frames))
 
         for block in stream.mono(self.settings.features.sample_rate):
             unneeded = max(0, start - self.step) * self.frame_samples - dropped

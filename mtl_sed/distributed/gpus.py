@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import product
 from pathlib import Path
 from urllib.parse import quote
 
@@ -24,14 +25,15 @@ def visible_gpus() -> list[str]:
     return [str(index) for index in range(torch.cuda.device_count())]
 
 
-def jobs_that_fit(devices: object) -> int:
+def jobs_that_fit(devices: object, jobs_per_gpu: object) -> int:
     """Side by side. Any `trainer.devices` but a positive number takes the machine, or is refused by its job."""
-    return max(1, len(visible_gpus()) // devices) if isinstance(devices, int) and devices > 0 else 1
+    turns = jobs_per_gpu if isinstance(jobs_per_gpu, int) else 1
+    return max(1, len(visible_gpus()) // devices * turns) if isinstance(devices, int) and devices > 0 else 1
 
 
 @contextmanager
-def claimed_gpus(count: int) -> Iterator[list[str]]:
-    """Wait until this many are free of the user's other jobs, and hold them. A killed job's locks go with it."""
+def claimed_gpus(count: int, jobs_per_gpu: int = 1) -> Iterator[list[str]]:
+    """Wait until this many have a free place, and take the emptiest ones. A killed job's locks go with it."""
     gpus = visible_gpus()
     if count > len(gpus):
         raise UserError(f"trainer.devices asks for {count} GPUs, and {len(gpus)} are visible")
@@ -40,10 +42,12 @@ def claimed_gpus(count: int) -> Iterator[list[str]]:
     while True:
         with ExitStack() as locks:  # all or none, so that two jobs never wait with half each
             held: list[str] = []
-            for gpu in gpus:
-                with suppress(Timeout):
-                    locks.enter_context(FileLock(folder / f"{quote(gpu, safe='')}.lock").acquire(blocking=False))
-                    held.append(gpu)
+            for place, gpu in product(range(jobs_per_gpu), gpus):
+                if gpu not in held:
+                    with suppress(Timeout):
+                        lock = FileLock(folder / f"{quote(gpu, safe='')}.{place}.lock")
+                        locks.enter_context(lock.acquire(blocking=False))
+                        held.append(gpu)
                 if len(held) == count:
                     yield held
                     return

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import count, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -62,6 +63,9 @@ def file_stream(path: Path) -> Iterator[Stream]:
                 raise UserError(f"{path} is cut short or damaged: it cannot be decoded to its end") from None
 
         def blocks() -> Iterator[np.ndarray]:
+            if 0 < stated_frames(file) <= size and file.format != "MP3":  # One block is not worth starting a thread.
+                yield from takewhile(len, (read() for _ in count()))
+                return
             ahead = reader.submit(read)
             while len(block := ahead.result()):
                 ahead = reader.submit(read)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from mtl_sed.core.parts import unless_empty
 from mtl_sed.core.settings import AbsolutePath, Settings
@@ -52,6 +52,7 @@ class RunConfig(WeightedRecipe, DatasetSettings):
     run_dir: AbsolutePath | None  # None: a folder under runs/ that is named by the settings
     sweep_dir: AbsolutePath
     stage1_dir: AbsolutePath
+    jobs_per_gpu: PositiveInt = 1
     code: Annotated[dict[str, str], unless_empty(dict)]  # digests of the user's classes, which the run fills in
 
     @model_validator(mode="before")

@@ -7,7 +7,7 @@ from typing import Any
 from mtl_sed.training.trainer_settings import seconds_in
 
 WITHOUT_EFFECT = {
-    *("run_dir", "sweep_dir", "cache_dir", "stage1_dir", "dataset.root", "logger"),
+    *("run_dir", "sweep_dir", "cache_dir", "stage1_dir", "dataset.root", "logger", "jobs_per_gpu"),
     *(f"trainer.{key}" for key in ("accelerator", "devices", "num_nodes", "log_every_n_steps", "enable_progress_bar")),
     *(f"trainer.{key}" for key in ("strategy", "logger", "profiler", "detect_anomaly", "num_sanity_val_steps")),
     *(f"trainer.{key}" for key in ("enable_checkpointing", "enable_model_summary", "default_root_dir", "compile")),

@@ -7,6 +7,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pydantic import PositiveInt
+
 from mtl_sed.core.errors import UserError
 from mtl_sed.core.settings import Settings
 from mtl_sed.distributed import stopping
@@ -42,11 +44,13 @@ def train(config: "RunConfig") -> dict[str, float]:
 
 class _Devices(Settings):
     trainer: TrainerSettings
+    jobs_per_gpu: PositiveInt
 
 
 def launch(job: Job) -> Outcome:
     """A run with one rank to fill stays in this process, where a debugger can reach it."""
-    trainer = _Devices.parse({"trainer": job.settings["trainer"]}).trainer
+    wanted = _Devices.parse({key: job.settings[key] for key in _Devices.model_fields})
+    trainer = wanted.trainer
     places = places_to_fill(trainer.num_nodes, trainer.ranks_per_node)
     if job.number is None and len(places) == 1:
         from mtl_sed.runs.worker import run_rank
@@ -57,7 +61,8 @@ def launch(job: Job) -> Outcome:
         if job.shares_gpus and trainer.accelerator != "cpu" and visible_gpus():
             if not isinstance(trainer.devices, int):
                 raise UserError("jobs that run side by side take any free GPU: list the GPUs in CUDA_VISIBLE_DEVICES")
-            environment["CUDA_VISIBLE_DEVICES"] = gpus = ",".join(held.enter_context(claimed_gpus(trainer.devices)))
+            claimed = held.enter_context(claimed_gpus(trainer.devices, wanted.jobs_per_gpu))
+            environment["CUDA_VISIBLE_DEVICES"] = gpus = ",".join(claimed)
             log.info("Job %s has GPU %s.", job.number, gpus)
         meeting = None
         if len(places) == places[0].size > 1:  # a file needs no free port
