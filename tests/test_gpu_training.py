@@ -50,7 +50,7 @@ def trained(overrides, replays, checkpoint=None, steps=5, **options):
     config = config_of(*overrides, "optimizer.ramp_epochs=1")
     system = MultiTaskSystem.from_config(config, data := make_data(config))
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "num_sanity_val_steps": 0}
-    options = {"precision": "bf16-mixed", "deterministic": "warn"} | quiet | options
+    options = {"precision": "bf16-mixed"} | quiet | options
     trainer = Trainer(accelerator="cuda", devices=1, max_steps=steps, enable_model_summary=False, **options)
     replays.clear()
     trainer.fit(system, data, ckpt_path=checkpoint)
@@ -71,10 +71,12 @@ def replays(monkeypatch):
     [
         *((experiment, {}) for experiment in EXPERIMENTS),
         ("fdy", {"precision": "32-true", "accumulate_grad_batches": 2, "gradient_clip_val": 0.1}),
+        ("fdy", {"deterministic": True}),
         ("fdy", {"precision": "16-mixed", "callbacks": [Freezing()]}),
     ],
 )
-def test_a_graph_takes_the_steps_that_python_takes(experiment, options, device, replays):
+def test_a_graph_takes_the_steps_that_python_takes(experiment, options, device, replays, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     graphed, _ = trained(EXPERIMENTS[experiment], replays, **options)
     assert len(replays) == 2 * 5 * options.get("accumulate_grad_batches", 1)
     eager, _ = trained([*EXPERIMENTS[experiment], "trainer.compile=false"], replays, **options)
