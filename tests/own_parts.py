@@ -32,13 +32,23 @@ class Tied(nn.Module):
 
 
 class UnusualNorms(nn.Module):
+    """The norm without running statistics is for training alone, since it would mix the clips in detection."""
+
     def __init__(self, features):
         super().__init__()
-        options = [{"affine": False}, {"track_running_stats": False}, {"momentum": None}]
+        options = [{"affine": False}, {"momentum": None}, {"track_running_stats": False}]
         self.norms = nn.Sequential(*(layer for o in options for layer in (nn.BatchNorm1d(features, **o), nn.Tanh())))
 
     def forward(self, sequence):
-        return self.norms(sequence.mT).mT
+        return (self.norms if self.training else self.norms[:-2])(sequence.mT).mT
+
+
+class Untracked(nn.BatchNorm1d):
+    def __init__(self, features):
+        super().__init__(features, track_running_stats=False)
+
+    def forward(self, sequence):
+        return super().forward(sequence.mT).mT
 
 
 class Pooling(nn.Module):

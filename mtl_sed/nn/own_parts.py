@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils._pytree import tree_leaves
 
 from mtl_sed.core.errors import UserError, some
@@ -60,13 +61,18 @@ class _OwnPart(nn.Module):
             for together, apart in zip(tree_leaves(output), tree_leaves(repeated), strict=True):
                 has_clips = isinstance(together, Tensor) and together.shape[:1] == (TRIAL_CLIPS,)
                 if has_clips and not torch.allclose(together[index], apart[index], 1e-3, 1e-4, equal_nan=True):
-                    causes = "The first axis holds the clips, so an RNN or attention layer needs batch_first=True"
-                    raise UserError(f"{self.target} gives a clip other outputs beside another clip. {causes}")
+                    raise UserError(f"{self.target} gives a clip other outputs beside another clip. {self._mixing()}")
         with self._blamed("cannot be copied, as the teacher and the detector have to be"):
             copy.deepcopy(self.own, {id(weight): weight for weight in self.own.parameters()})
         if odd := [key for key, value in self.own.state_dict().items() if not isinstance(value, Tensor)]:
             raise self.role.broken(self.target, f"cannot be stored, since {some(odd)} in its state_dict is no tensor")
         return output
+
+    def _mixing(self) -> str:
+        """The likely cause of outputs that depend on the other clips."""
+        if any(isinstance(module, _BatchNorm) and module.running_mean is None for module in self.modules()):
+            return "A batch norm needs track_running_stats=True, or it uses the batch's statistics in detection too"
+        return "The first axis holds the clips, so an RNN or attention layer needs batch_first=True"
 
     def _with_the_same_draws(self, input: Tensor, audible: Tensor) -> Any:
         with torch.random.fork_rng(devices=[]):
