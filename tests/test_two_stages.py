@@ -11,7 +11,7 @@ from mtl_sed.core.batch import Outputs
 from mtl_sed.core.errors import UserError
 from mtl_sed.datasets.desed import PARTS
 from mtl_sed.reporting.results import clips_for, predict
-from mtl_sed.runs import tagging
+from mtl_sed.runs import steps
 from mtl_sed.training.teacher import interpolated
 from tests.factories import PROJECT, TINY_BATCH, make_config, make_data, write_desed, write_noise, youtube_names
 
@@ -41,7 +41,7 @@ def test_the_papers_stage_1_is_the_default_and_the_same_as_the_tagger():
 
 
 def test_a_tagger_learns_from_strong_clips_as_tags_and_is_validated_on_weak_ones(root):
-    data = make_data(make_config("experiment=tagger", "model=cnn14_narrow", f"dataset.root={root}"))
+    data = make_data(make_config("experiment=tagger", "model=cnn14_narrow", "pretrained=null", f"dataset.root={root}"))
     targets = next(iter(data.train_dataloader())).targets["tags"]
     assert targets.clip.sum(1).tolist() == [1] * 24 + [0] * 24
     assert not targets.frames_known.any()
@@ -66,12 +66,17 @@ def test_interpolation_sends_the_mixture_through_the_student(root):
 
 
 def test_stage_1_runs_again_only_when_its_data_or_settings_change(settings, root, tmp_path, monkeypatch, quick_scoring):
-    runs, run_stage = [], tagging.run_stage
-    monkeypatch.setattr(tagging, "run_stage", lambda *arguments: runs.append(1) or run_stage(*arguments))
+    trained, train_network = [], steps._train_network
+
+    def noted(prepared, *rest):
+        trained.append(prepared.config.experiment)
+        return train_network(prepared, *rest)
+
+    monkeypatch.setattr(steps, "_train_network", noted)
 
     def stage1_runs_after(name, *overrides):
         train(make_config(*settings, f"run_dir={tmp_path}/{name}", *overrides))
-        return len(runs)
+        return trained.count("tagger")
 
     assert stage1_runs_after("first") == 1
     (folder,) = (tmp_path / "stage1").iterdir()
