@@ -14,12 +14,14 @@ from omegaconf.basecontainer import BaseContainer
 from mtl_sed import UserError, load_config
 from mtl_sed.commands.hydra import apps as hydra_apps
 from mtl_sed.commands.hydra.experiments import changes_from_experiment
+from mtl_sed.commands.hydra.trials import Trials
 from mtl_sed.runs.config import RunConfig
 from mtl_sed.runs.folder import RunFolder
 from tests.factories import PROJECT
 
 SGD = "+optimizer._target_=torch.optim.SGD"
 PATIENCE = "callbacks.early_stopping.patience=3"
+COMPOSED = {}
 
 
 @pytest.fixture
@@ -38,6 +40,20 @@ def settings(command, monkeypatch, tmp_path):
         return found.copy()
 
     return run
+
+
+@pytest.fixture
+def shared_trials(monkeypatch):
+    """Advice tries many of the same overrides in each test. For the package's own configs, each is composed once."""
+    compose = Trials.composed
+
+    def remembered(trials, overrides):
+        key = (trials.line.config_name, trials.line.options.multirun, *overrides)
+        if key not in COMPOSED:
+            COMPOSED[key] = compose(trials, overrides)
+        return COMPOSED[key]
+
+    monkeypatch.setattr(Trials, "composed", remembered)
 
 
 def refusal(settings, line):
@@ -63,7 +79,8 @@ def refusal(settings, line):
         (
             "train",
             "augment.remix.probability=1",
-            "augment=warp augment.remix.probability=1, or +augment.remix.probability=1",
+            "augment=warp augment.remix.probability=1, or augment=warp_whole_bands augment.remix.probability=1, "
+            "or +augment.remix.probability=1",
         ),
         ("train", "model.frame_branch.kernel=[3,3]", "'+model.frame_branch.kernel=[3,3]'"),
         ("train", "optimizer.fitted.rise=0.1", "+optimizer.fitted.rise=0.1 +optimizer.fitted.fall=..."),
@@ -103,7 +120,7 @@ def refusal(settings, line):
         ("evaluate RUN", "--out X", "out=X"),
     ],
 )
-def test_the_advice_works(settings, start, wrong, advice):
+def test_the_advice_works(settings, shared_trials, start, wrong, advice):
     assert re.split("; write |; perhaps you meant ", refusal(settings, f"{start} {wrong}"))[-1] == advice
     for way in advice.split(", or "):
         assert settings(f"{start} {way.replace('...', '0.5')}")
@@ -133,7 +150,7 @@ def test_the_advice_works(settings, start, wrong, advice):
         ("check experiment=fdy", "`mtl-sed check --help`"),
     ],
 )
-def test_other_mistakes_get_one_line(settings, line, message):
+def test_other_mistakes_get_one_line(settings, shared_trials, line, message):
     assert message in refusal(settings, line)
 
 
@@ -227,6 +244,9 @@ def test_load_config_and_a_users_hydra_application_leave_each_other_alone(tmp_pa
         "tasks=[events,count] +task.count._target_=not_installed.Count +task.count.words=[a,'b c']",
         "+augment.mine._target_=not_installed.Echo",
         "experiment=recommended dataset.root=. optimizer.name=adam",
+        "experiment=recommended dataset.root=. plan=auto",
+        "experiment=recommended dataset.root=. model.features.hop=auto",
+        "experiment=planned dataset.root=. model.features.hop=100",
     ],
 )
 def test_a_report_names_new_settings_as_they_were_typed_and_imports_nothing(line):

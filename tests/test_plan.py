@@ -12,10 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mtl_sed import Detector, MultiTaskSystem, UserError, train
+from mtl_sed.commands.hydra.experiments import changes_from_experiment, planned_features
 from mtl_sed.core.features import FeatureSettings
 from mtl_sed.io.tables import write_table
 from mtl_sed.planning.measures import Measures
 from mtl_sed.planning.rules import planned
+from mtl_sed.runs.folder import RunFolder
 from tests.factories import make_config, make_data
 from tests.test_whole_files import EVENT_COLUMNS
 
@@ -60,27 +62,31 @@ def test_the_plan_hears_the_events_in_frames_and_clips_that_suit_them(case, tmp_
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-def test_events_of_any_length_and_pitch_are_found_whole(case, tmp_path):
-    dataset = write_calls(tmp_path, **case)
-    metrics = train(make_config(*RECIPE, *dataset, "trainer.max_steps=120", f"run_dir={tmp_path}/run"))
+@pytest.mark.parametrize("name", CASES)
+def test_events_of_any_length_and_pitch_are_found_whole(name, tmp_path):
+    """Events of minutes have the fewest edges in a batch, so their boundaries take the most steps to learn."""
+    dataset, steps = write_calls(tmp_path, **CASES[name]), 240 if name == "minutes" else 120
+    metrics = train(make_config(*RECIPE, *dataset, f"trainer.max_steps={steps}", f"run_dir={tmp_path}/run"))
     assert metrics["event_f1"] == 1
 
 
 seconds = st.floats(-3, 3).map(lambda exponent: 10**exponent)
 
 
+@pytest.fixture(scope="module")
+def recommended_features():
+    return make_config("experiment=recommended", "dataset=synthetic").model.features
+
+
 @given(
     st.lists(seconds, min_size=4, max_size=4), st.sampled_from([500, 8000, 22050, 384000]), st.floats(0, 1), st.data()
 )
-def test_any_measures_and_given_values_make_valid_features(lengths, rate, place, data):
+def test_any_measures_and_given_values_make_valid_features(recommended_features, lengths, rate, place, data):
     short, median, long, file = sorted(lengths)
     low = 10 * (rate / 20) ** place
     measures = Measures(short, median, long, file, 0, rate, data.draw(st.sampled_from([None, (low, 1.3 * low)])))
     own = {"sample_rate": 16000, "highest_hz": 200, "lowest_hz": 100, "hop": 100, "clip_seconds": 2}
-    rest = make_config("experiment=recommended", "dataset=synthetic").model.features.model_dump(
-        exclude={*own, "window_size"}
-    )
+    rest = recommended_features.model_dump(exclude={*own, "window_size"})
     values = rest | {key: own[key] for key in data.draw(st.sets(st.sampled_from(sorted(own))))}
     plan = planned(measures, values, stride=2)
     assert not plan.keys() & values.keys()
@@ -101,14 +107,18 @@ def test_a_file_with_only_tags_stays_in_one_clip():
 
 def test_a_run_keeps_given_values_and_saves_a_plan_that_repeats_it(tmp_path, command):
     dataset = [*write_calls(tmp_path, **CASES["clicks"]), "trainer.max_steps=1"]
-    command("train", *RECIPE, *dataset, "model.features.sample_rate=16000", f"run_dir={tmp_path}/run")
+    given = "model.features.sample_rate=16000"
+    command("train", *RECIPE, *dataset, given, f"run_dir={tmp_path}/run")
     assert "hop: 16 # Frames of 2 ms: a tenth of the median event, 20 ms" in command.messages
     saved = yaml.safe_load((tmp_path / "run/plan/saved.yaml").read_text())["model"]["features"]
     features = Detector.load(tmp_path / "run").network.settings.features
     assert features.model_dump().items() >= saved.items() and features.sample_rate == 16000 not in saved.values()
+    run = RunFolder(tmp_path / "run")
+    changes = changes_from_experiment(run.read_config(), planned_features(run))
+    assert [change for change in changes if change.startswith(("model", "plan"))] == [given]
     shutil.copytree(tmp_path / "run/plan", tmp_path / "edited/plan")
     again = [*RECIPE, "--config-dir", tmp_path / "edited", "plan=saved"]
-    for overrides in (again, [*RECIPE, "model.features.sample_rate=16000"]):
+    for overrides in (again, [*RECIPE, given]):
         assert "Skipped" in command("train", *overrides, *dataset, f"run_dir={tmp_path}/run")
     shown = json.loads(command("check", *dataset[:3], "plot=null", "--json"))["plan"]
     assert shown["clip_seconds"][0] == features.clip_seconds and shown["sample_rate"][0] == 8000
@@ -116,6 +126,16 @@ def test_a_run_keeps_given_values_and_saves_a_plan_that_repeats_it(tmp_path, com
     other = write_calls(tmp_path / "other", 16000, (300, 500), 0.5, 4)
     data = make_data(make_config(*RECIPE, *other, f"pretrained={tmp_path}/run/model"))
     assert data.features == features
+
+
+@pytest.mark.parametrize("text", ["", "model: [", "model: {}"])
+def test_a_damaged_plan_is_named(text, tmp_path):
+    run = RunFolder(tmp_path)
+    assert planned_features(run) == []
+    run.plan.parent.mkdir()
+    run.plan.write_text(text)
+    with pytest.raises(UserError, match=r"saved\.yaml is damaged"):
+        planned_features(run)
 
 
 def test_the_held_out_sides_have_no_say_in_the_plan(tmp_path):

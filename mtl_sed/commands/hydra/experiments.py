@@ -1,11 +1,12 @@
 """How a stored run differs from the experiment that it is named after. Its config is only ever read as data."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+import yaml
 from omegaconf import OmegaConf
 
 from mtl_sed.commands.hydra.isolation import own_hydra
@@ -13,24 +14,43 @@ from mtl_sed.commands.hydra.overrides import CONFIG_DIR, LISTED_GROUPS, CommandL
 from mtl_sed.commands.hydra.resolving import as_in_a_job
 from mtl_sed.commands.hydra.spelling import as_typed
 from mtl_sed.commands.hydra.trials import Trials
+from mtl_sed.core.errors import UserError
 from mtl_sed.core.parts import TARGET
 from mtl_sed.core.settings import dotted
+from mtl_sed.runs.folder import RunFolder
 from mtl_sed.runs.identity import differences, flattened, is_under, unused_settings, used_settings
 
-GROUPS = ("model", "stage1", "augment", "grouping", "weighting", "callbacks")
-SHOWN_ELSEWHERE = ("alpha", "seed", "dataset", "code")
+GROUPS = ("plan", "model", "stage1", "augment", "grouping", "weighting", "callbacks")
+SECTIONS = {"plan": "model.features"}  # of the groups whose settings are not under their own name
+SHOWN_ELSEWHERE = ("alpha", "seed", "dataset", "code", "planned")
 UNWRITTEN = (None, False, [3, 3])  # what the settings that no config file names are by default
 FREE_KEYS = ("grouping", "quotas", "weighting.auxiliary_shares")  # A run that lacks one of their keys has dropped it.
 
 
-def changes_from_experiment(config: Mapping[str, Any]) -> list[str] | None:
-    """As overrides, such as `model=small`. It is None for an experiment that is not one of the package's."""
+def planned_features(run: RunFolder) -> list[str]:
+    """The keys under `model.features` that its plan chose. Its config does not tell them from those that were given."""
+    if not run.plan.exists():
+        return []
+    try:
+        return list(yaml.safe_load(run.plan.read_bytes())["model"]["features"])
+    except (yaml.YAMLError, TypeError, KeyError):
+        raise UserError(f"{run.plan} is damaged: it has no model.features that can be read") from None
+
+
+def changes_from_experiment(config: Mapping[str, Any], planned: Collection[str] = ()) -> list[str] | None:
+    """As overrides, such as `model=small`. It is None for an experiment that is not one of the package's.
+
+    The `planned` features count as `auto`, whatever values the data gave them.
+    """
     if config["experiment"] not in _options("experiment") or config["dataset"]["name"] not in _options("dataset"):
         return None
+    if planned := planned or config.get("planned", ()):
+        features = config["model"]["features"] | dict.fromkeys(planned, "auto")
+        config = {**config, "model": config["model"] | {"features": features}}
     named = (f"experiment={config['experiment']}", f"dataset={config['dataset']['name']}")
     choices: tuple[str, ...] = ()
     for group in GROUPS:
-        if any(is_under(key.lstrip("+"), group) for key in _changes(config, named + choices)):
+        if any(is_under(key.lstrip("+"), SECTIONS.get(group, group)) for key in _changes(config, named + choices)):
             rivals = [choices, *((*choices, f"{group}={choice}") for choice in _choices(group))]
             choices = min(rivals, key=lambda rival: len(rival) + len(_changes(config, named + rival)))
     rest = _changes(config, named + choices)
