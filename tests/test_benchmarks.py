@@ -77,6 +77,7 @@ def gpu_script(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_a_part_that_fails_or_hangs_keeps_its_output_and_stops_no_other(gpu_script):
     status, log = gpu_script(PARTS="fails hangs step", PART_SECONDS="12")
     outcomes = [line.partition(" after")[0] for line in log.partition("=== summary\n")[2].splitlines()]
@@ -84,6 +85,7 @@ def test_a_part_that_fails_or_hangs_keeps_its_output_and_stops_no_other(gpu_scri
     assert status == 1 and "ran -m benchmarks.run --only hangs" in log
 
 
+@pytest.mark.slow
 def test_a_desed_folder_gets_the_full_sweep_with_its_overrides(gpu_script, tmp_path):
     (tmp_path / "my desed").mkdir()
     _, log = gpu_script("my desed", "trainer.max_epochs=3", BENCHMARKS="scoring")

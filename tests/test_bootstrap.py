@@ -57,6 +57,7 @@ def test_folds_are_drawn_together_and_pooled_by_counts():
     assert found["frame_f1"][1] == pytest.approx((first + second).f1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seeds", "seed_noise"), [(1, 0), (2, 1), (3, 1), (3, 0.1), (8, 1)])
 def test_the_interval_holds_the_true_difference_about_19_times_in_20(seeds, seed_noise):
     rng = np.random.default_rng(0)

@@ -79,6 +79,7 @@ def test_a_changed_file_or_setting_is_never_served_from_the_cache(clips, feature
     assert [np.array_equal(a, b) for a, b in zip(first.mels, changed.mels, strict=True)] == [True, False, True, True]
 
 
+@pytest.mark.slow
 def test_a_build_that_is_killed_leaves_nothing_that_is_trusted_or_kept(clips, features, tmp_path):
     script = """
 import pickle, signal, sys

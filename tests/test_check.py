@@ -21,6 +21,7 @@ def check(command, tmp_path):
     return lambda *arguments: json.loads(command("check", *arguments, f"plot={tmp_path}/plot.png", "--json"))
 
 
+@pytest.mark.slow
 @needs_desed_tables
 def test_deseds_tables_alone(check, tmp_path):
     report = check("dataset=desed", f"dataset.root={DESED_DATA}")

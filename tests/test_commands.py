@@ -28,6 +28,7 @@ def demo(tmp_path_factory):
     return run, process.stdout
 
 
+@pytest.mark.slow
 def test_the_demo_learns_and_shows_it(demo):
     run, output = demo
     assert metrics_in(run)["psds2"] >= 0.5
@@ -35,6 +36,7 @@ def test_the_demo_learns_and_shows_it(demo):
     assert (run / "plots/psd_roc.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_evaluate_needs_only_the_run_folder_and_its_export_scores_the_same(demo, tmp_path, command):
     run = shutil.copytree(demo[0], tmp_path / "moved")
     arguments = [f"run={run}", f"out={tmp_path}/out", f"export_scores={tmp_path}/scores", f"cache_dir={tmp_path}/cache"]
@@ -49,6 +51,7 @@ def test_evaluate_needs_only_the_run_folder_and_its_export_scores_the_same(demo,
     assert list(dcase_reader(tmp_path / "scores/test_0000.tsv"))[:3] == ["onset", "offset", "beep"]
 
 
+@pytest.mark.slow
 def test_desed_with_short_and_missing_test_clips(tmp_path, command):
     root, run = write_desed(tmp_path / "desed"), tmp_path / "run"
     (root / "audio" / PARTS["validation"].folder / youtube_names("valida", 1)[0]).unlink()
@@ -74,6 +77,7 @@ def test_desed_with_short_and_missing_test_clips(tmp_path, command):
         command("evaluate", f"run={run}", f"out={run}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -113,6 +117,7 @@ def test_evaluate_names_a_folder_that_is_no_run(tmp_path, command):
         command("evaluate", f"run={tmp_path}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("module", "unwanted"),
     [

@@ -57,6 +57,7 @@ def test_many_copies_of_one_take_are_all_joined(tmp_path):
     assert {index for pair in copies([sketch(tmp_path / "take.wav")] * 40) for index in pair} == set(range(40))
 
 
+@pytest.mark.slow
 @needs_recordings
 def test_a_birds_nearly_identical_songs_are_not_joined():
     songs = sorted((RECORDINGS / "finch/audio").iterdir())
@@ -92,6 +93,7 @@ def test_each_take_is_on_one_side_and_check_names_its_copies(takes, command):
     assert json.loads(command("check", *takes, "dataset.copies=bytes", "plot=null", "--json"))["recordings"] == 24
 
 
+@pytest.mark.slow
 def test_a_copy_that_a_split_lists_on_another_side_is_withheld(takes, tmp_path, command, quick_scoring):
     rows = [("wav/f00", "test"), ("flac/f00", "train"), ("44k/xf00", "val"), ("wav/f01", "val"), ("44k/xf01", "train")]
     write_table(tmp_path / "split.tsv", ("filename", "split"), rows)
@@ -103,6 +105,7 @@ def test_a_copy_that_a_split_lists_on_another_side_is_withheld(takes, tmp_path, 
     assert takes_on_sides(*takes, f"dataset.split={tmp_path}/run/split.tsv") == sides
 
 
+@pytest.mark.slow
 def test_a_run_knows_its_training_audio_under_other_names(takes, tmp_path, command, quick_scoring):
     rows = [line for line in (tmp_path / "events.tsv").read_text().splitlines() if not line.startswith(("flac", "44k"))]
     (tmp_path / "first.tsv").write_text("\n".join(rows))
@@ -124,6 +127,7 @@ def test_a_run_knows_its_training_audio_under_other_names(takes, tmp_path, comma
         command("train", *arguments, f"run_dir={tmp_path}/second")
 
 
+@pytest.mark.slow
 def test_sketches_are_made_once_and_again_if_their_entry_is_damaged(takes, tmp_path, monkeypatch):
     made = []
     monkeypatch.setattr(heard, "sketch", lambda path: made.append(path) or sketch(path))
@@ -174,6 +178,7 @@ def sites(tmp_path, command, quick_scoring):
     return Sites(tmp_path, command)
 
 
+@pytest.mark.slow
 def test_other_audio_under_the_same_names_is_new_unless_it_is_from_a_known_site(sites, tmp_path):
     rows = write_tones(tmp_path / "old", files=4, seconds=3)
     groups = [(f"f0{n}", f"site{n}") for n in range(4)]
@@ -195,6 +200,7 @@ def test_other_audio_under_the_same_names_is_new_unless_it_is_from_a_known_site(
         sites.scored(*old)
 
 
+@pytest.mark.slow
 def test_only_the_test_sections_of_a_file_are_ever_scored_again(sites, tmp_path):
     rows = [("f00", start + 1, start + 3, "low") for start in range(0, 60, 5)]
     write_tones(tmp_path / "old", files=1, seconds=60)

@@ -22,6 +22,7 @@ def test_equations_13_to_19_by_hand():
     assert (counts.class_f1, counts.class_error_rates) == ({"a": 0.6}, {"a": 0.8})
 
 
+@pytest.mark.slow
 @needs_tut_tables
 @pytest.mark.parametrize("seconds", [0.02, 1.0])
 def test_counts_equal_sed_evals_on_the_real_annotation(seconds):

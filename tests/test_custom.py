@@ -225,6 +225,7 @@ def test_an_unusable_source_gives_its_own_reason(folder):
     assert source.without({"r0"}).why_unusable().endswith("1 are withheld, since another split has their recording")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("quick_scoring")
 @pytest.mark.parametrize(
     ("experiment", "tables", "key"),
@@ -240,6 +241,7 @@ def test_each_kind_of_label_trains_alone(command, folder, tmp_path, experiment, 
     assert key in json.loads((tmp_path / "run/metrics.json").read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("quick_scoring")
 def test_a_run_with_an_own_grouping_is_scored_again_on_moved_and_on_new_data(command, folder, tmp_path):
     (tmp_path / "conf/grouping").mkdir(parents=True)

@@ -80,6 +80,7 @@ def wandb_runs(run_dir):
     return runs
 
 
+@pytest.mark.slow
 def test_a_sweep_makes_a_run_for_each_job_with_what_the_folder_holds(tmp_path):
     finish(start("train.py", "-m", "alpha=0.5,1", *RUN, f"sweep_dir={tmp_path}/alphas", WANDB_MODE="offline"))
     folder = tmp_path / "alphas/demo_alpha0.5_seed1"
@@ -105,6 +106,7 @@ def test_a_sweep_makes_a_run_for_each_job_with_what_the_folder_holds(tmp_path):
     assert "model" not in run.artifacts and not list(run.files.rglob("*.wav"))
 
 
+@pytest.mark.slow
 def test_a_crash_shows_as_failed_and_the_next_start_is_a_run_of_the_same_group(tmp_path, command, monkeypatch, capsys):
     arguments = [*RUN, f"run_dir={tmp_path}/run", "logger.upload_audio=true", "logger.upload_model=true"]
     with monkeypatch.context() as patch, pytest.raises((SystemExit, ZeroDivisionError)):
@@ -141,6 +143,7 @@ def test_online_a_job_keeps_one_id_and_a_refusal_sends_it_offline(tmp_path, monk
     assert calls[0]["id"] == calls[1]["id"] != calls[2]["id"] and calls[0]["config"]["fold"] == 3
 
 
+@pytest.mark.slow
 def test_without_the_logger_wandb_is_never_loaded(tmp_path, command, quick_scoring, monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", None)
     command("train", *RUN[:-1], f"run_dir={tmp_path}")
@@ -170,6 +173,7 @@ def agents_arguments(tmp_path, monkeypatch):
     return arguments
 
 
+@pytest.mark.slow
 def test_an_agents_job_reports_its_validation_score_in_the_agents_run_even_when_skipped(
     agents_arguments, command, quick_scoring, tmp_path
 ):
@@ -189,6 +193,7 @@ def test_an_agents_job_reports_its_validation_score_in_the_agents_run_even_when_
         assert run.config["settings"]["augment"]["mixup"] and run.config["settings"]["optimizer"]["lr"] == 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("macro", ["${args_no_hyphens}", "${args}", "${args_override_hydra}"])
 def test_every_kind_of_value_that_an_agent_sends_arrives(agents_arguments, macro):
     parameters = {
@@ -220,6 +225,7 @@ def summaries_in(folder):
             yield from ((event.step, value) for value in event.summary.value)
 
 
+@pytest.mark.slow
 def test_tensorboard_gets_each_stages_curves_and_the_settings_with_the_scores(tmp_path, command, quick_scoring):
     stage1 = ["stage1=narrow", "stage1.trainer.max_steps=1", *(f"stage1.quotas.{kind}=1" for kind in LABEL_KINDS)]
     command("train", *RUN[:-1], *stage1, "logger=tensorboard", f"run_dir={tmp_path}/run", f"stage1_dir={tmp_path}/1")

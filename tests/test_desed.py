@@ -80,6 +80,7 @@ def test_missing_clips_are_counted_and_do_not_move_the_held_out_tenth(root):
     assert after.tag_validation.clips == before.tag_validation.clips
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("absent", "quotas"),
     [
@@ -133,6 +134,7 @@ def test_a_scene_task_is_refused_without_scene_labels(root):
         train(config_for(root, "tasks=[events,scene]"))
 
 
+@pytest.mark.slow
 @needs_desed_tables
 def test_the_real_tables_give_the_published_counts_and_no_leak(tmp_path):
     (tmp_path / "metadata").symlink_to(DESED_DATA / "metadata")

@@ -397,6 +397,7 @@ def test_a_refused_command_changes_no_file(command, recordings, arguments, messa
     assert {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()} == before
 
 
+@pytest.mark.slow
 def test_detection_imports_no_training_library(tmp_path):
     script = "import sys; from mtl_sed.commands.cli import main; main(); print(*sys.modules)"
     arguments = [sys.executable, "-c", script, "detect", RUN, write_noise(tmp_path / "a.wav")]

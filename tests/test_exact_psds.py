@@ -39,6 +39,7 @@ def test_a_real_system():
     assert_equals_sed_scores_eval(read_score_files(folder / "scores"), Reference.of(events, events, durations))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("clips", "classes", "decimals"), [(150, 10, 15), (150, 4, 1), (60, 2, 2)])
 def test_generated_systems_with_and_without_ties(clips, classes, decimals):
     scores, reference = plausible_system(clips, classes, seed=decimals)
@@ -75,6 +76,7 @@ def test_fixed_thresholds_agree_when_they_separate_all_scores():
     assert card.overall["psds2"] == pytest.approx(card.overall["psds2_exact"], abs=1e-6)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 2**32), st.sampled_from([0, 0.02, 1]))
 def test_deeply_nested_detections_over_many_events_score_as_each_threshold_alone_does(seed, noise):
     """Scores that rise or fall through a recording give detections that span many events, and end inside others."""
@@ -89,6 +91,7 @@ def test_deeply_nested_detections_over_many_events_score_as_each_threshold_alone
     assert card.overall["psds2"] == pytest.approx(card.overall["psds2_exact"], abs=1e-9)
 
 
+@pytest.mark.slow
 def test_a_long_recording():
     card = assert_equals_sed_scores_eval(*long_system(150, 7))
     assert card.overall["psds2_exact"] > 0.05

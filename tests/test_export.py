@@ -35,11 +35,13 @@ def assert_same_scores(path, detector, lengths):
             np.testing.assert_allclose(its_scenes, list(expected.scene_scores.values()), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_any_batch_and_length_gets_the_detectors_scores(exported):
     lengths = [(1, 0.01), (4, 2.5), (1, 10), (1, 10.02), (2, 10.03), (1, 19.47), (1, 19.6), (2, 41)]
     assert_same_scores(exported, Detector.load(RUN), lengths)
 
 
+@pytest.mark.slow
 def test_the_metadata_is_enough_to_decode(exported):
     stored = onnxruntime.InferenceSession(exported).get_modelmeta().custom_metadata_map
     description = json.loads((RUN / "model/detector.json").read_text())
@@ -52,6 +54,7 @@ def test_the_metadata_is_enough_to_decode(exported):
     assert b"onnx_layers.py" not in exported.read_bytes()
 
 
+@pytest.mark.slow
 def test_the_other_layers_export(command, tmp_path):
     """Max and CNN14 blocks, two GRU layers, scaling by clip, a flattened scene head, and scores that saturate."""
     stacks = {"shared": "block:max,kernel:[3,1]", "frame_branch": "block:cnn14", "clip_branch": "block:max"}
@@ -67,6 +70,7 @@ def test_the_other_layers_export(command, tmp_path):
     assert_same_scores(tmp_path / "model.onnx", detector, [(2, 10.01), (1, 14)])
 
 
+@pytest.mark.slow
 def test_a_graph_that_fails_its_check_is_not_kept(command, exported, tmp_path, monkeypatch):
     other = Detector.load(RUN)
     untrained(other.network.settings, other.network.classes | {"events": ("a", "b", "c")}).save(tmp_path / "shape")
@@ -89,6 +93,7 @@ def test_missing_libraries_are_named(command, tmp_path, monkeypatch):
         command("export", RUN, "--onnx", tmp_path / "model.onnx")
 
 
+@pytest.mark.slow
 def test_the_recommended_network_exports_with_its_boxes(command, tmp_path):
     run = RUN.with_name("run_v3")
     command("export", run, "--onnx", tmp_path / "model.onnx")

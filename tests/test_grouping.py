@@ -20,6 +20,7 @@ from tests.test_training import tiny
 BY_DURATION = AutoGroups(method="auto", count=2, measures=["duration"])
 
 
+@pytest.mark.slow
 @needs_desed_tables
 def test_duration_alone_gives_the_papers_long_and_short_halves():
     config = make_config("experiment=fdy_mtl", f"dataset.root={DESED_DATA}")
@@ -75,6 +76,7 @@ def test_a_written_group_may_be_named_method():
     assert make_config("+grouping.method=[auto]").grouping["method"] == ("auto",)
 
 
+@pytest.mark.slow
 def test_the_groups_are_saved_and_an_edited_copy_trains(tmp_path, command, quick_scoring):
     run = RunFolder(tmp_path / "auto")
     train(tiny(run.path, "grouping=auto", "trainer.max_steps=1"))

@@ -59,6 +59,7 @@ def project(tmp_path, command):
     return project
 
 
+@pytest.mark.slow
 def test_other_sides_labels_or_audio_are_named_and_change_nothing(project):
     project.split(test="f02", validation="f01")
     project.refuses("the test side has lost f00-000; the test side has gained f02-000")
@@ -80,11 +81,13 @@ def test_other_sides_labels_or_audio_are_named_and_change_nothing(project):
     assert "Skipped" in project.train()
 
 
+@pytest.mark.slow
 def test_moving_the_audio_and_its_tables_is_no_change(project, tmp_path):
     project.folder = shutil.copytree(tmp_path, tmp_path / "moved", shutil.copy, shutil.ignore_patterns("run", "moved"))
     assert "Skipped" in project.train("dataset.test_share=0.3", "quotas.weak=7", "loss.weak_weight=3")
 
 
+@pytest.mark.slow
 def test_a_damaged_checkpoint_costs_no_finished_result(project):
     checkpoint = project.run / "checkpoints/last.ckpt"
     whole = checkpoint.read_bytes()
@@ -95,6 +98,7 @@ def test_a_damaged_checkpoint_costs_no_finished_result(project):
     assert "Skipped" in project.train()
 
 
+@pytest.mark.slow
 def test_other_pretrained_weights_under_the_same_name_are_a_change(project, tmp_path):
     first, project.run = project.run, tmp_path / "second"
     project.train(f"pretrained={first}")
@@ -103,6 +107,7 @@ def test_other_pretrained_weights_under_the_same_name_are_a_change(project, tmp_
     project.refuses("the pretrained weights differ", f"pretrained={first}")
 
 
+@pytest.mark.slow
 def test_a_run_of_format_1_keeps_its_split_and_still_notices_another(tmp_path, command):
     """Its split weighed files by the model's clips."""
     project = Project(tmp_path, command)
@@ -123,6 +128,7 @@ def key_of(*overrides):
     return Preparation.of(make_config("experiment=fdy_mtl", "dataset=synthetic", *TINY_CORPUS, *overrides)).key
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setting", "unused_with"),
     [
@@ -141,6 +147,7 @@ def test_a_setting_counts_only_where_it_is_used(setting, unused_with):
     assert key_of(setting, unused_with) == key_of(unused_with)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_resumes_whatever_an_unused_setting_is_now(tmp_path, command):
     arguments = ["train", *QUICK, "dataset=synthetic", *TINY_CORPUS]
     command(*arguments, "trainer.max_steps=2", f"run_dir={tmp_path}/whole")
@@ -149,6 +156,7 @@ def test_a_checkpoint_resumes_whatever_an_unused_setting_is_now(tmp_path, comman
     assert len({(tmp_path / name / "model/weights.safetensors").read_bytes() for name in ("whole", "resumed")}) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overrides", "silences"),
     [
@@ -179,6 +187,7 @@ def test_a_file_is_read_again_only_after_a_change_and_damage_to_the_memory_is_ha
     assert read[2:] == ["b"]
 
 
+@pytest.mark.slow
 def test_a_lost_inventory_or_lost_scores_lose_no_run(project):
     (project.run / "data/inventory.json").write_text("{")
     scores = (project.run / "metrics.json").read_text()
@@ -191,6 +200,7 @@ def test_a_lost_inventory_or_lost_scores_lose_no_run(project):
     project.refuses("its clips, labels or audio differ")
 
 
+@pytest.mark.slow
 def test_a_stored_run_that_was_wrongly_silenced_is_scored_again(tmp_path, command):
     run = shutil.copytree(PROJECT / "tests/data/run_v2", tmp_path / "run")
     prepared = Preparation.of(RunConfig.parse(RunFolder(run).read_config() | {"run_dir": run, "cache_dir": tmp_path}))
@@ -201,6 +211,7 @@ def test_a_stored_run_that_was_wrongly_silenced_is_scored_again(tmp_path, comman
     assert has_finished(prepared) and not Detector.load(run).post_processing.silence_absent
 
 
+@pytest.mark.slow
 def test_seeds_whose_tables_lay_elsewhere_share_a_row(project, tmp_path, command):
     project.run = tmp_path / "second"
     project.train("seed=2", f"dataset.events={shutil.copy(tmp_path / 'events.tsv', tmp_path / 'copy.tsv')}")

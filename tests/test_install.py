@@ -5,10 +5,13 @@ import subprocess
 import sys
 import sysconfig
 
+import pytest
+
 from tests.factories import PROJECT, write_noise
 from tests.processes import TINY
 
 
+@pytest.mark.slow
 def test_the_wheel_trains_sweeps_and_detects(tmp_path):
     def run(*command):
         done = subprocess.run([*map(str, command)], cwd=tmp_path, capture_output=True, text=True)

@@ -16,6 +16,8 @@ from mtl_sed.reporting.curves import read_curves
 from mtl_sed.training import callbacks
 from tests.processes import TINY, assert_same_run, checkpoint, fork, run_train, statuses, wait_for
 
+pytestmark = pytest.mark.slow
+
 RUN = [*TINY, "model.conv_dropout=0.5", "optimizer.ramp_epochs=3", "trainer.log_every_n_steps=1"]
 EPOCHS = "trainer.max_epochs=6"
 

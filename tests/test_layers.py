@@ -118,6 +118,7 @@ print("Imported", len(modules))
 """
 
 
+@pytest.mark.slow
 def test_importing_changes_nothing_in_the_process():
     libraries = sorted({name for names in NAMES.values() for name in names if not name.startswith("mtl_sed")})
     lines = finish(start("-c", PROBE, " ".join(libraries), " ".join(FILES))).splitlines()

@@ -50,6 +50,7 @@ def test_muon_leaves_the_first_layer_the_classifiers_and_the_vectors_to_adamw():
     assert group_of["shared.0.conv.weight"] == 1 and len(group_of) == len([*network.parameters()])
 
 
+@pytest.mark.slow
 def test_a_fitted_rate_follows_the_steps_and_cannot_train_on(tmp_path, quick_scoring):
     train(tiny(tmp_path, *FITTED, "trainer.max_epochs=2", "optimizer.lr=0.008"))
     rates = [*read_curves(tmp_path / "logs")["train/lr"].values()]
@@ -59,6 +60,7 @@ def test_a_fitted_rate_follows_the_steps_and_cannot_train_on(tmp_path, quick_sco
     assert (tmp_path / "metrics.json").exists()
 
 
+@pytest.mark.slow
 def test_a_fitted_rate_follows_the_clock(tmp_path, quick_scoring, monkeypatch):
     """Each step takes ten seconds."""
     clock = {"now": 0}

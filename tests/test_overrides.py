@@ -63,62 +63,66 @@ def refusal(settings, line):
     return stop.value.code
 
 
+MISTAKES = [
+    ("train", "dataset.events=X", "dataset=custom dataset.events=X dataset.root=..."),
+    ("train dataset.root=.", "+dataset.fold=2", "dataset=tut dataset.fold=2"),
+    ("train", "alpah=0.5", "alpha=0.5"),
+    ("train", "+alpah=0.5", "alpha=0.5"),
+    ("train", "+alpha=0.5", "alpha=0.5"),
+    ("train", "trainer.max_epoch=5", "trainer.max_epochs=5"),
+    ("train", "epochs=5", "trainer.max_epochs=5"),
+    ("train", "stage1.seed=2", "stage1=cnn14 stage1.seed=2, or stage1=narrow stage1.seed=2"),
+    ("train", "logger.projet=x", "logger=wandb logger.project=x"),
+    ("train", "grouping.count=2", "grouping=auto grouping.count=2, or grouping=random grouping.count=2"),
+    (
+        "train",
+        "augment.remix.probability=1",
+        "augment=warp augment.remix.probability=1, or augment=warp_whole_bands augment.remix.probability=1, "
+        "or +augment.remix.probability=1",
+    ),
+    ("train", "model.frame_branch.kernel=[3,3]", "'+model.frame_branch.kernel=[3,3]'"),
+    ("train", "optimizer.fitted.rise=0.1", "+optimizer.fitted.rise=0.1 +optimizer.fitted.fall=..."),
+    ("train dataset.root=.", "experiment=fdy_mlt", "experiment=fdy_mtl"),
+    ("train dataset.root=. experiment=tss", "stage1=null", "'~stage1'"),
+    ("train dataset.root=.", "fdy_mtl", "experiment=fdy_mtl"),
+    ("train", "--max-epochs 5", "trainer.max_epochs=5"),
+    ("train", "tasks=events,acc", "'tasks=[events,acc]'"),
+    ("train logger=wandb", "'logger.project=é (b)'", "\"logger.project='é (b)'\""),
+    ("train alpha=0.5,1", "--multirn", "--multirun"),
+    ("train -m", "alpah=0.5,1", "alpha=0.5,1"),
+    ("train -m dataset.root=.", "experiment=tss,fdy_mlt", "experiment=tss,fdy_mtl"),
+    (
+        "train -m experiment=fdy,fdy_mtl dataset.root=.",
+        "dataset.test=public_eval",
+        "dataset=desed dataset.test=public_eval",
+    ),
+    ("train", "trainer.detect_anomaly=true", "+trainer.detect_anomaly=true"),
+    ("train", "+trainer.max_epoch=5", "trainer.max_epochs=5"),
+    ("train callbacks=early_stopping", SGD[1:], SGD),
+    (f"train -m {SGD}", "optimizer.momentum=0,0.9", "+optimizer.momentum=0,0.9"),
+    ("train", "loss.terms.x._target_=a.B", "+loss.terms.x._target_=a.B"),
+    ("train", "task.count._target_=a.B", "+task.count._target_=a.B 'tasks=[events,acc,scene,count]'"),
+    ("train", "augment.mine._target_=a.B", "+augment.mine._target_=a.B"),
+    ("train", "dataset._target_=a.B", "dataset=reader dataset._target_=a.B"),
+    ("train", "+dataset._target_=a.B", "dataset=reader dataset._target_=a.B"),
+    ("train", "callbacks=early_stoping", "callbacks=early_stopping"),
+    ("train", "callbacks=[early_stoping,keep_best]", "'callbacks=[early_stopping,keep_best]'"),
+    ("train", PATIENCE, f"callbacks=early_stopping {PATIENCE}"),
+    ("train", f"callbacks=keep_best {PATIENCE}", f"'callbacks=[keep_best,early_stopping]' {PATIENCE}"),
+    ("train -m", f"callbacks=none,early_stopping {PATIENCE}", f"callbacks=early_stopping {PATIENCE}"),
+    ("train", "logger=tensorbord", "logger=tensorboard"),
+    ("check", "dataset.events=X", "dataset=custom dataset.events=X dataset.root=..."),
+    ("check", "data/desed", "dataset.root=data/desed"),
+    ("evaluate RUN", "dataset.rot=X", "dataset.root=X"),
+    ("evaluate RUN", "dataset.fold=2", "+dataset.fold=2"),
+    ("evaluate RUN", "--out X", "out=X"),
+]
+QUICK_MISTAKES = {"alpah=0.5", "experiment=fdy_mlt", "--max-epochs 5", "dataset.rot=X"}
+
+
 @pytest.mark.parametrize(
     ("start", "wrong", "advice"),
-    [
-        ("train", "dataset.events=X", "dataset=custom dataset.events=X dataset.root=..."),
-        ("train dataset.root=.", "+dataset.fold=2", "dataset=tut dataset.fold=2"),
-        ("train", "alpah=0.5", "alpha=0.5"),
-        ("train", "+alpah=0.5", "alpha=0.5"),
-        ("train", "+alpha=0.5", "alpha=0.5"),
-        ("train", "trainer.max_epoch=5", "trainer.max_epochs=5"),
-        ("train", "epochs=5", "trainer.max_epochs=5"),
-        ("train", "stage1.seed=2", "stage1=cnn14 stage1.seed=2, or stage1=narrow stage1.seed=2"),
-        ("train", "logger.projet=x", "logger=wandb logger.project=x"),
-        ("train", "grouping.count=2", "grouping=auto grouping.count=2, or grouping=random grouping.count=2"),
-        (
-            "train",
-            "augment.remix.probability=1",
-            "augment=warp augment.remix.probability=1, or augment=warp_whole_bands augment.remix.probability=1, "
-            "or +augment.remix.probability=1",
-        ),
-        ("train", "model.frame_branch.kernel=[3,3]", "'+model.frame_branch.kernel=[3,3]'"),
-        ("train", "optimizer.fitted.rise=0.1", "+optimizer.fitted.rise=0.1 +optimizer.fitted.fall=..."),
-        ("train dataset.root=.", "experiment=fdy_mlt", "experiment=fdy_mtl"),
-        ("train dataset.root=. experiment=tss", "stage1=null", "'~stage1'"),
-        ("train dataset.root=.", "fdy_mtl", "experiment=fdy_mtl"),
-        ("train", "--max-epochs 5", "trainer.max_epochs=5"),
-        ("train", "tasks=events,acc", "'tasks=[events,acc]'"),
-        ("train logger=wandb", "'logger.project=é (b)'", "\"logger.project='é (b)'\""),
-        ("train alpha=0.5,1", "--multirn", "--multirun"),
-        ("train -m", "alpah=0.5,1", "alpha=0.5,1"),
-        ("train -m dataset.root=.", "experiment=tss,fdy_mlt", "experiment=tss,fdy_mtl"),
-        (
-            "train -m experiment=fdy,fdy_mtl dataset.root=.",
-            "dataset.test=public_eval",
-            "dataset=desed dataset.test=public_eval",
-        ),
-        ("train", "trainer.detect_anomaly=true", "+trainer.detect_anomaly=true"),
-        ("train", "+trainer.max_epoch=5", "trainer.max_epochs=5"),
-        ("train callbacks=early_stopping", SGD[1:], SGD),
-        (f"train -m {SGD}", "optimizer.momentum=0,0.9", "+optimizer.momentum=0,0.9"),
-        ("train", "loss.terms.x._target_=a.B", "+loss.terms.x._target_=a.B"),
-        ("train", "task.count._target_=a.B", "+task.count._target_=a.B 'tasks=[events,acc,scene,count]'"),
-        ("train", "augment.mine._target_=a.B", "+augment.mine._target_=a.B"),
-        ("train", "dataset._target_=a.B", "dataset=reader dataset._target_=a.B"),
-        ("train", "+dataset._target_=a.B", "dataset=reader dataset._target_=a.B"),
-        ("train", "callbacks=early_stoping", "callbacks=early_stopping"),
-        ("train", "callbacks=[early_stoping,keep_best]", "'callbacks=[early_stopping,keep_best]'"),
-        ("train", PATIENCE, f"callbacks=early_stopping {PATIENCE}"),
-        ("train", f"callbacks=keep_best {PATIENCE}", f"'callbacks=[keep_best,early_stopping]' {PATIENCE}"),
-        ("train -m", f"callbacks=none,early_stopping {PATIENCE}", f"callbacks=early_stopping {PATIENCE}"),
-        ("train", "logger=tensorbord", "logger=tensorboard"),
-        ("check", "dataset.events=X", "dataset=custom dataset.events=X dataset.root=..."),
-        ("check", "data/desed", "dataset.root=data/desed"),
-        ("evaluate RUN", "dataset.rot=X", "dataset.root=X"),
-        ("evaluate RUN", "dataset.fold=2", "+dataset.fold=2"),
-        ("evaluate RUN", "--out X", "out=X"),
-    ],
+    [pytest.param(*case, marks=() if case[1] in QUICK_MISTAKES else pytest.mark.slow) for case in MISTAKES],
 )
 def test_the_advice_works(settings, shared_trials, start, wrong, advice):
     assert re.split("; write |; perhaps you meant ", refusal(settings, f"{start} {wrong}"))[-1] == advice
@@ -154,6 +158,7 @@ def test_other_mistakes_get_one_line(settings, shared_trials, line, message):
     assert message in refusal(settings, line)
 
 
+@pytest.mark.slow
 def test_advice_knows_the_users_own_experiments(settings, tmp_path):
     (tmp_path / "own/experiment").mkdir(parents=True)
     (tmp_path / "own/experiment/mine.yaml").write_text("# @package _global_\ndataset: {root: .}\n")
@@ -166,6 +171,7 @@ def test_other_projects_habits_just_work(settings):
     assert (config.dataset.name, config.experiment, config.tasks) == ("tut", "fdy_mtl", ("events", "scene"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["run", "007", "my run, (é)", "sweep/alpha=0.5"])
 def test_evaluate_takes_its_run_as_a_plain_word(settings, tmp_path, name):
     (tmp_path / name).mkdir(parents=True)
@@ -190,6 +196,7 @@ def test_evaluate_takes_the_modules_to_trust(settings, flags):
     assert (config.run.name, list(config.trust)) == ("RUN", ["mine", "lab.nets"])
 
 
+@pytest.mark.slow
 def test_callbacks_and_a_parts_arguments_can_be_swept(settings):
     jobs = settings("train -m callbacks=none,early_stopping,[early_stopping,keep_best]")
     assert [list(job.callbacks) for job in jobs] == [[], ["early_stopping"], ["early_stopping", "keep_best"]]
@@ -205,6 +212,7 @@ def test_load_config_gives_the_commands_settings(settings, tmp_path):
         assert [load_config(*line.split())] == settings(f"train {line}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", ["alpah=1", "+trainer.max_epoch=5", "logger=tensorbord", "fdy", "experiment=fdy"])
 def test_load_config_gives_the_commands_advice(settings, line):
     with pytest.raises(UserError) as error:
@@ -212,6 +220,7 @@ def test_load_config_gives_the_commands_advice(settings, line):
     assert f"error: {error.value}" == refusal(settings, f"train {line}")
 
 
+@pytest.mark.slow
 def test_load_config_and_a_users_hydra_application_leave_each_other_alone(tmp_path, monkeypatch):
     """The application has a config and a resolver under names that the package uses too."""
     expected, found = load_config("alpha=0.5"), []
@@ -234,6 +243,7 @@ def test_load_config_and_a_users_hydra_application_leave_each_other_alone(tmp_pa
     assert found == [(2, "theirs", "app", 0), (3, "theirs", "app", 1)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     [
@@ -255,6 +265,7 @@ def test_a_report_names_new_settings_as_they_were_typed_and_imports_nothing(line
     assert set(changes) == {override for override in overrides if not override.startswith(("experiment", "dataset"))}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", sorted(PROJECT.glob("tests/data/run_v*")), ids=lambda run: run.name)
 def test_settings_that_an_older_run_lacks_are_no_changes(run):
     changes = changes_from_experiment(RunFolder(run).read_config())

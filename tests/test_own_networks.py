@@ -63,6 +63,7 @@ def in_the_checkout(monkeypatch):
     monkeypatch.chdir(PROJECT)
 
 
+@pytest.mark.slow
 @needs_onnx
 @pytest.mark.parametrize(
     "overrides",
@@ -85,6 +86,7 @@ def test_the_examples_train_detect_and_export(overrides, command, tmp_path, quic
     assert [output.name for output in outputs] == ["frame_scores", "scene_scores", *own]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "overrides",
     [
@@ -162,11 +164,13 @@ def normed_step_as_rank(rank, folder):
         torch.save(normed_step(), folder / f"{rank}.pt")
 
 
+@pytest.mark.slow
 def test_a_users_batch_norms_see_the_whole_batch_on_any_number_of_ranks(tmp_path):
     assert statuses(*(fork(normed_step_as_rank, rank, tmp_path) for rank in range(2))) == [0, 0]
     torch.testing.assert_close(torch.load(tmp_path / "1.pt"), normed_step())
 
 
+@pytest.mark.slow
 @needs_onnx
 def test_a_part_that_cannot_be_exported_is_named(command, tmp_path):
     saved(network_with(f"{SEQUENCE}{OWN}.Branching"), tmp_path)

@@ -49,6 +49,7 @@ def mine(tmp_path, monkeypatch):
     sys.modules.pop("mine", None)
 
 
+@pytest.mark.slow
 def test_the_examples_train_together_resume_bit_for_bit_and_leave_a_model_that_needs_no_trust(tmp_path, monkeypatch):
     overrides = [*ALL_EXAMPLES, "trainer.max_steps=6", "trainer.log_every_n_steps=1", "trainer.accelerator=cpu"]
     metrics = train(tiny(tmp_path / "whole", *overrides))
@@ -72,6 +73,7 @@ def test_the_examples_train_together_resume_bit_for_bit_and_leave_a_model_that_n
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("override", ALL_EXAMPLES[2:5])
 def test_each_part_changes_the_loss(override, tmp_path):
     def first_loss(*overrides):
@@ -121,6 +123,7 @@ class Soft(Task):
     assert torch.equal(labels.frames, 0.25 * labels.frames_known) and not labels.clip_known.any()
 
 
+@pytest.mark.slow
 def test_parameters_of_a_criterion_and_of_a_term_are_learnt(mine, tmp_path):
     mine("""
 class Scaled(nn.Module):
@@ -140,6 +143,7 @@ class Term(Scaled):
     assert weights["objective.criterion.scale"] != 1 != weights["objective.terms.0.scale"]
 
 
+@pytest.mark.slow
 def test_edited_code_is_another_run_but_comments_and_other_classes_are_not(mine, tmp_path):
     source = "DB = {}\nclass Gain:\n    def view(self, mels):\n        return mels * DB\n"
     overrides = [*TINY, "+augment.gain._target_=mine.Gain", "trainer.max_steps=1"]
@@ -151,6 +155,7 @@ def test_edited_code_is_another_run_but_comments_and_other_classes_are_not(mine,
         train(make_config(*overrides, f"run_dir={first}"))
 
 
+@pytest.mark.slow
 def test_a_model_whose_layers_were_edited_refuses_to_load(mine, tmp_path, command):
     source = 'class Context(nn.Module):\n    """{}"""\n    def forward(self, x):\n        return {}\n'
     mine(source.format("Old words.", "x"))
@@ -164,6 +169,7 @@ def test_a_model_whose_layers_were_edited_refuses_to_load(mine, tmp_path, comman
         MultiTaskSystem.load_from_checkpoint("run/checkpoints/last.ckpt", trust=["mine"])
 
 
+@pytest.mark.slow
 def test_a_weighting_may_follow_the_networks_gradients_and_a_report_shows_each_tasks_score(mine, tmp_path, command):
     mine("""
 class ByGradient(nn.Module):
@@ -237,6 +243,7 @@ def test_a_part_that_breaks_its_protocol_is_told_how(source, overrides, message,
         train(make_config(*settings, *overrides, "trainer.max_steps=1"))
 
 
+@pytest.mark.slow
 def test_the_reader_example_trains_and_is_scored_on_whole_files_and_again_only_with_trust(tmp_path, command):
     for number, side in enumerate(["training"] * 4 + ["validation", "test"]):
         audio, events = tones(14, number, number)
@@ -258,6 +265,7 @@ def test_the_reader_example_trains_and_is_scored_on_whole_files_and_again_only_w
     assert json.loads((tmp_path / "out/metrics.json").read_text()) == pytest.approx(metrics)
 
 
+@pytest.mark.slow
 def test_the_notebook_example_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["notebook.py", *TINY, "trainer.max_epochs=1"])

@@ -42,6 +42,7 @@ def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overrides", [["trainer.max_epochs=2", *RANDOM], RECOMMENDED], ids=["demo", "recommended"])
 def test_a_stock_trainer_trains_and_scores_as_the_command_does(overrides, tmp_path):
     every_epoch = "trainer.check_val_every_n_epoch=1"
@@ -82,6 +83,7 @@ class Watch(Callback):
         self.validations.append(trainer.global_step)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -117,6 +119,7 @@ def test_a_checkpoint_of_any_step_or_epoch_resumes_bit_for_bit(arguments, tmp_pa
         assert_same_weights(system, whole)
 
 
+@pytest.mark.slow
 def test_a_resumed_trainer_logs_at_the_same_steps(tmp_path):
     system, data = parts()
     first = trainer(max_steps=4)
@@ -127,6 +130,7 @@ def test_a_resumed_trainer_logs_at_the_same_steps(tmp_path):
     assert list(read_curves(tmp_path / "logs")["train/loss"]) == [5, 8]  # Lightning counts from 0.
 
 
+@pytest.mark.slow
 def test_a_loaded_system_goes_on_under_a_new_trainer_without_losing_its_teacher():
     system, data = parts("teacher.decay=0.9")
     first = trainer(max_steps=10, limit_val_batches=0)
@@ -139,6 +143,7 @@ def test_a_loaded_system_goes_on_under_a_new_trainer_without_losing_its_teacher(
     torch.testing.assert_close(teacher, before.lerp(student, 0.1))
 
 
+@pytest.mark.slow
 def test_scores_on_other_validation_clips_are_not_compared(monkeypatch):
     scores = iter([0.9, 0.9, 0.2, 0.2])
     monkeypatch.setattr("mtl_sed.scoring.selection.SelectionSettings.scores", lambda *_: {"psds": next(scores)})
@@ -148,6 +153,7 @@ def test_scores_on_other_validation_clips_are_not_compared(monkeypatch):
     assert (system.selection.best.step, system.selection.best.score) == (8, 0.2)
 
 
+@pytest.mark.slow
 def test_stock_early_stopping_and_best_checkpoints_follow_the_validation_score(monkeypatch):
     scores = iter([0.2, 0.1, 0.3, 0.7, 0.4, 0.4, 0.5, 0.5])  # student and teacher
     monkeypatch.setattr("mtl_sed.scoring.selection.SelectionSettings.scores", lambda *_: {"psds": next(scores)})
@@ -163,6 +169,7 @@ def test_stock_early_stopping_and_best_checkpoints_follow_the_validation_score(m
     torch.testing.assert_close(kept, {name: best.teacher.state_dict()[name] for name in kept})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", ["adam", "muon"])
 def test_float16_is_unscaled_before_clipping_and_an_overflow_skips_the_step(optimizer):
     """Lightning gives a CPU bfloat16 in its place, unless it is handed the plugin."""
@@ -200,6 +207,7 @@ def test_loaders_serve_in_place_of_the_data_module_except_where_a_detector_is_tu
     assert len(first) == len(second) == 4 and first != second
 
 
+@pytest.mark.slow
 def test_a_subclass_may_bring_its_own_scheduler():
     class Halving(MultiTaskSystem):
         def configure_optimizers(self):

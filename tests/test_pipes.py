@@ -30,6 +30,7 @@ def unread(*arguments, script=MAIN, also_errors=False, **options):
     return process.returncode, process.stderr or ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", ["--help", "train --help", "check --cfg job"])
 def test_a_command_ends_well_and_says_nothing(arguments):
     assert unread(*arguments.split()) == (0, "")
@@ -40,10 +41,12 @@ def test_streams_that_were_never_open_do_no_harm():
     assert unread(script=script, preexec_fn=lambda: os.closerange(1, 3)) == (0, "")
 
 
+@pytest.mark.slow
 def test_an_error_keeps_its_status():
     assert unread("train", "hello", also_errors=True) == (1, "")
 
 
+@pytest.mark.slow
 def test_detect_stops_unless_it_has_files_to_write(tmp_path):
     for name in "abcd":
         write_noise(tmp_path / f"in/{name}.wav", 1)
@@ -53,6 +56,7 @@ def test_detect_stops_unless_it_has_files_to_write(tmp_path):
     assert len(json.loads((tmp_path / "all.json").read_text())) == 4
 
 
+@pytest.mark.slow
 def test_a_sweep_finishes_its_jobs_and_its_report(tmp_path):
     arguments = ["train", "-m", *TINY, "trainer.max_steps=2", f"sweep_dir={tmp_path}"]
     assert unread(*arguments, also_errors=True) == (0, "")

@@ -51,6 +51,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_the_plan_hears_the_events_in_frames_and_clips_that_suit_them(case, tmp_path):
     data = make_data(config := make_config(*RECIPE, *write_calls(tmp_path, **case)))
@@ -105,6 +106,7 @@ def test_a_file_with_only_tags_stays_in_one_clip():
     assert planned(replace(Measures(0.02, 0.03, 0.05), uncut_file=4), {"bands": 64}, 2)["clip_seconds"].value >= 4
 
 
+@pytest.mark.slow
 def test_a_run_keeps_given_values_and_saves_a_plan_that_repeats_it(tmp_path, command):
     dataset = [*write_calls(tmp_path, **CASES["clicks"]), "trainer.max_steps=1"]
     given = "model.features.sample_rate=16000"

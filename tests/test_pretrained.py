@@ -55,6 +55,7 @@ def tagger(*overrides):
     return network
 
 
+@pytest.mark.slow
 def test_the_full_tagger_has_the_published_size_and_computes_panns_convolutions(tmp_path):
     tensors = published_tensors(WIDTHS)
     network = tagger(f"pretrained={saved(tmp_path / 'cnn14.pth', tensors)}").eval()

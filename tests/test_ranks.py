@@ -57,6 +57,7 @@ def steps_as_rank(rank, size, folder):
         torch.save({name: one_step(overrides) for name, overrides in MODELS.items()}, folder / f"{rank}.pt")
 
 
+@pytest.mark.slow
 def test_ranks_with_uneven_shares_take_the_step_of_one_process(tmp_path):
     expected = {name: one_step(overrides) for name, overrides in MODELS.items()}
     assert statuses(*(fork(steps_as_rank, rank, 3, tmp_path) for rank in range(3))) == [0, 0, 0]
@@ -66,6 +67,7 @@ def test_ranks_with_uneven_shares_take_the_step_of_one_process(tmp_path):
             torch.testing.assert_close(clips, expected[name][3][rank::3])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_every_experiment_runs_on_two_ranks_in_a_sweep(device, tmp_path):
     if device == "cuda" and torch.cuda.device_count() < 2:
@@ -98,6 +100,7 @@ def as_slurm_tasks(arguments, nodes=1):
     return [fork(run_train, *arguments, *layout, **{k: str(v) for k, v in task.items()}) for task in tasks]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("extras", [[], BEYOND_THE_PAPERS], ids=["published", "beyond"])
 def test_a_signal_to_one_rank_stops_both_and_they_resume_bit_for_bit(extras, tmp_path):
     arguments = [*TINY, "trainer.max_epochs=6", "model.conv_dropout=0.5", *extras]
@@ -111,6 +114,7 @@ def test_a_signal_to_one_rank_stops_both_and_they_resume_bit_for_bit(extras, tmp
     assert_same_run(tmp_path / "run", tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_a_checkpoint_scores_the_same_on_one_rank_and_on_two(tmp_path):
     """With 50 validation clips the ranks get 26 and 24. Each rank's settings name another folder."""
     arguments = [*TINY, "dataset.validation_clips=50", "trainer.max_steps=30", "trainer.check_val_every_n_epoch=99"]
@@ -128,6 +132,7 @@ def test_a_checkpoint_scores_the_same_on_one_rank_and_on_two(tmp_path):
     assert_same_run(alone, tmp_path / "rank0")
 
 
+@pytest.mark.slow
 def test_a_sweep_under_torchrun_keeps_its_ranks_on_the_same_job(tmp_path):
     (tmp_path / "demo_alpha0.5_seed1").mkdir()
     (tmp_path / "demo_alpha0.5_seed1/notes.txt").touch()  # only the first rank looks, so only it can refuse the job
@@ -140,6 +145,7 @@ def test_a_sweep_under_torchrun_keeps_its_ranks_on_the_same_job(tmp_path):
     assert found == pytest.approx(expected, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_more_ranks_than_clips_is_one_message(tmp_path):
     arguments = [*TINY_CORPUS, *TINY_BATCH, "trainer.accelerator=cpu", "trainer.devices=5", f"run_dir={tmp_path}"]
     output = finish(start("train.py", *arguments), status=1)

@@ -130,6 +130,7 @@ def test_each_setting_is_compared_with_its_closest_baseline_on_the_same_clips(ad
     )
 
 
+@pytest.mark.slow
 def test_groups_meet_random_ones_and_learned_weights_the_best_alpha_on_validation(add_run, report):
     def add(name, hits, method="auto", **settings):
         for seed in (1, 2):
@@ -174,6 +175,7 @@ def test_published_figures_stand_only_beside_the_real_labels_in_all_folds(add_ru
     assert "Tonami et al. (2019)" in (tmp_path / "sweep/report/scores.tex").read_text()
 
 
+@pytest.mark.slow
 @needs_desed_tables
 @needs_tut_tables
 def test_the_hashes_are_those_of_the_real_test_tables():
@@ -192,6 +194,7 @@ def test_users_text_stays_text():
     assert r"\textbackslash{}input\{x\} 5\%\_ & 0.6000 $\pm$ 0.1414 \\" in table.latex()
 
 
+@pytest.mark.slow
 def test_a_real_sweep_over_folds(report, tmp_path):
     arguments = [
         "experiment=tut_mtl,tut_scene",
@@ -235,6 +238,7 @@ def test_seeds_on_other_audio_with_the_same_labels_are_not_averaged(add_run, rep
         report()
 
 
+@pytest.mark.slow
 def test_one_baseline_serves_every_grouping(add_run, report):
     for method, hits in (("auto", 9), ("random", 1)):
         settings = {"tasks": ["events", "acc"], "grouping": {"method": method}}
@@ -251,6 +255,7 @@ def test_an_experiment_as_it_is_has_no_changes(experiment):
     assert changes_from_experiment(make_config(f"experiment={experiment}", *root).model_dump(mode="json")) == []
 
 
+@pytest.mark.slow
 def test_the_report_says_what_differs_from_the_named_experiment_and_on_which_data(add_run, report, tmp_path):
     overrides = ["model=small", "stage1=narrow", "teacher=null", "trainer.max_steps=100"]
     settings = make_config("experiment=tss_mtl", "dataset.root=/mixed", *overrides).model_dump(mode="json")

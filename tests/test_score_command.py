@@ -38,6 +38,7 @@ def assert_includes(metrics, **expected):
     assert {key: metrics[key] for key in expected} == pytest.approx(expected, abs=5e-6)
 
 
+@pytest.mark.slow
 @needs_desed_tables
 def test_a_published_system_at_50_thresholds(score):
     assert_includes(score(VALIDATION, "--detections", DETECTIONS), psds1=0.44641, psds2=0.66279, clips_scored=1168)
@@ -192,6 +193,7 @@ def test_a_late_or_long_event_is_counted_without_its_frames(score, table):
     assert_includes(metrics, frame_f1=2 / 3, frame_er=0.5, segment_f1_macro=1 / 3, intersection_f1=0.5)
 
 
+@pytest.mark.slow
 def test_one_long_recording_scores_as_its_parts_do(score, table, tmp_path):
     reference, found = many_events(20_000, 400)
 
@@ -224,6 +226,7 @@ def test_plain_score_files_have_no_size_limit_and_read_as_any_others(score, tabl
     assert_includes(plain, psds1=1, frame_f1=1)
 
 
+@pytest.mark.slow
 def test_scoring_imports_neither_the_libraries_that_it_is_tested_against_nor_torch(table, tmp_path):
     program = "import sys; from mtl_sed.commands.cli import main; main(); print(*sys.modules)"
     arguments = ["score", "--reference", table("truth.tsv", TRUTH), "--scores", write_scores(tmp_path / "scores")]

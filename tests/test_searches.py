@@ -51,6 +51,7 @@ def jobs(monkeypatch, tmp_path):
     return started
 
 
+@pytest.mark.slow
 def test_a_single_run_returns_its_validation_score_also_when_it_is_skipped(tmp_path, command, quick_scoring):
     arguments = [*SHORT, f"run_dir={tmp_path}", f"+hydra.callbacks.returns._target_={__name__}.Returns"]
     run = RunFolder(tmp_path)
@@ -59,6 +60,7 @@ def test_a_single_run_returns_its_validation_score_also_when_it_is_skipped(tmp_p
     assert returned(command("train", *arguments)) == [0.75]
 
 
+@pytest.mark.slow
 def test_a_search_outlasts_trials_that_diverge_and_the_same_command_skips_the_others(tmp_path):
     """The trials run side by side, in two batches."""
     space = ["alpha=interval(0.5,1)", "optimizer.lr=choice(0.01,1e30)", "hydra.sweeper.n_trials=4"]
@@ -82,6 +84,7 @@ def test_a_search_outlasts_trials_that_diverge_and_the_same_command_skips_the_ot
     assert results_in(tmp_path)["best_params"]["alpha"] == RunFolder(tmp_path / best).read_config()["alpha"]
 
 
+@pytest.mark.slow
 def test_trials_on_two_ranks_return_their_score_and_equal_ones_train_once(tmp_path):
     space = ["alpha=choice(0.5)", "hydra.sweeper.n_trials=2", "trainer.devices=2"]
     output = finish(start("train.py", *SEARCH, *SHORT, *space, f"sweep_dir={tmp_path}"))
@@ -89,6 +92,7 @@ def test_trials_on_two_ranks_return_their_score_and_equal_ones_train_once(tmp_pa
     assert results_in(tmp_path)["best_value"] == RunFolder(tmp_path / "demo_alpha0.5_seed1").validation_score()
 
 
+@pytest.mark.slow
 def test_a_search_maximises_and_a_longer_one_begins_with_the_same_trials(jobs, command, tmp_path):
     for trials in (3, 12):  # The sampler begins to learn after ten.
         command("train", *SEARCH, "alpha=interval(0.5,1)", RATES, f"hydra.sweeper.n_trials={trials}")
@@ -101,6 +105,7 @@ def test_a_search_maximises_and_a_longer_one_begins_with_the_same_trials(jobs, c
     assert all(re.fullmatch(r"demo_alpha0\.\d{1,3}_seed1_lr0\.\d{1,6}_\w{6}", folder) for folder in folders)
 
 
+@pytest.mark.slow
 def test_an_experiment_can_hold_the_search_and_the_command_can_fix_a_part_of_it(jobs, command, tmp_path):
     (tmp_path / "own/experiment").mkdir(parents=True)
     file = tmp_path / "own/experiment/optuna_search.yaml"
@@ -115,6 +120,7 @@ def test_an_experiment_can_hold_the_search_and_the_command_can_fix_a_part_of_it(
         command("train", *arguments)
 
 
+@pytest.mark.slow
 def test_a_stored_study_goes_on_with_new_trials(jobs, command):
     stored = ["hydra.sweeper.storage=sqlite:///study.db", "hydra.sweeper.study_name=mine", "hydra.sweeper.n_trials=2"]
     for _ in range(2):
@@ -122,6 +128,7 @@ def test_a_stored_study_goes_on_with_new_trials(jobs, command):
     assert len({job.settings["alpha"] for job in jobs}) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

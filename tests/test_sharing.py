@@ -20,6 +20,7 @@ def test_sharing_more_shrinks_the_auxiliary_branch_and_leaves_the_detector():
     assert default == one > four > seven > light == 2 * (256 + 1) * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 2, "all"])
 @pytest.mark.parametrize("model", ["small", "tonami"])
 def test_every_task_trains_all_that_is_shared(model, count):

@@ -21,6 +21,7 @@ def run(request, tmp_path):
     return RunFolder(shutil.copytree(request.param, tmp_path / "run"))
 
 
+@pytest.mark.slow
 def test_its_saved_scores_give_its_metrics(run, command, tmp_path):
     command("evaluate", f"run={run.path}", f"out={tmp_path}/out")
     assert json.loads((tmp_path / "out/metrics.json").read_text()) == pytest.approx(json.loads(run.metrics.read_text()))
@@ -41,6 +42,7 @@ def test_its_settings_are_those_that_this_release_would_store(run):
     assert identity(RunConfig.parse(stored).model_dump(mode="json")) == identity(stored)
 
 
+@pytest.mark.slow
 def test_its_checkpoint_gives_its_model(run, cache_dir, quick_scoring):
     weights = run.model / "weights.safetensors"
     stored = weights.read_bytes()
@@ -49,6 +51,7 @@ def test_its_checkpoint_gives_its_model(run, cache_dir, quick_scoring):
     assert weights.read_bytes() == stored
 
 
+@pytest.mark.slow
 def test_it_trains_on_with_its_optimiser(run, cache_dir, quick_scoring):
     settings = run.read_config() | {"run_dir": run.path, "cache_dir": cache_dir}
     settings["trainer"]["max_epochs"] += 1

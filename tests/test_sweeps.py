@@ -29,6 +29,7 @@ def table_of(output):
     return dict(re.findall(r"^(demo_\S+) +(finished|skipped|failed)", output, re.MULTILINE))
 
 
+@pytest.mark.slow
 def test_failed_and_killed_jobs_stop_no_other_and_the_same_command_finishes_the_sweep(tmp_path):
     arguments = [PROJECT / "train.py", "alpha=1.5,0.5,1", "-m", *TINY, "trainer.max_epochs=5"]
     process = start(*arguments, cwd=tmp_path)
@@ -50,6 +51,7 @@ def test_failed_and_killed_jobs_stop_no_other_and_the_same_command_finishes_the_
     assert_same_run(sweep / "demo_alpha0.5_seed1", tmp_path / "alone")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("send", "stop"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGKILL)])
 def test_a_stopped_sweep_leaves_no_process_behind(send, stop, tmp_path):
     process = start("train.py", "-m", "seed=1,2", *TINY, "trainer.max_epochs=9999", f"sweep_dir={tmp_path}")
@@ -60,6 +62,7 @@ def test_a_stopped_sweep_leaves_no_process_behind(send, stop, tmp_path):
     assert not (tmp_path / "demo_alpha0.8_seed2").exists()
 
 
+@pytest.mark.slow
 def test_jobs_run_side_by_side_each_on_a_gpu_of_its_own_and_are_found_under_other_names(tmp_path):
     sweep = tmp_path / "données (1) lr=1"
     arguments = ["-m", *TINY, "trainer.max_steps=1", "trainer.accelerator=auto", f"sweep_dir={sweep}"]
@@ -114,6 +117,7 @@ def test_jobs_are_named_by_what_is_swept():
     assert all(re.fullmatch(r"tut_mtl_alpha0.001_seed2_fold3_root-..-a-b-\w+_model-small_lr1e-3", n) for n in names)
 
 
+@pytest.mark.slow
 def test_a_finished_run_on_other_labels_is_not_taken_for_this_one(tmp_path, command, quick_scoring):
     arguments = ["experiment=tut_mtl", "model=small", "quotas.strong=2", "trainer.max_steps=1", f"run_dir={tmp_path}/r"]
     command("train", *arguments, f"dataset.root={write_tut(tmp_path / 'first')}")
@@ -122,6 +126,7 @@ def test_a_finished_run_on_other_labels_is_not_taken_for_this_one(tmp_path, comm
         command("train", *arguments, f"dataset.root={write_tut(tmp_path / 'other', seconds=22)}")
 
 
+@pytest.mark.slow
 def test_jobs_that_differ_in_an_unused_setting_train_once_even_side_by_side(tmp_path):
     arguments = ["-m", *TINY, "trainer.max_steps=1", "alpha=1", "grouping=auto,random", f"sweep_dir={tmp_path}"]
     output = finish(start("train.py", *arguments, "hydra/launcher=gpus", "hydra.launcher.n_jobs=2"))
@@ -129,6 +134,7 @@ def test_jobs_that_differ_in_an_unused_setting_train_once_even_side_by_side(tmp_
     assert len(list(tmp_path.glob("demo*"))) == 1
 
 
+@pytest.mark.slow
 def test_the_fork_server_never_starts_cuda():
     probe = "import torch; torch._C._cuda_getDeviceCount = torch._C._cuda_init = lambda: exit('it did')"
     imports = "import mtl_sed.runs.worker, mtl_sed.distributed.preload"
@@ -137,6 +143,7 @@ def test_the_fork_server_never_starts_cuda():
     )
 
 
+@pytest.mark.slow
 def test_a_job_whose_settings_do_not_resolve_stops_no_other(tmp_path, command):
     with pytest.raises(SystemExit, match="2 of 2 jobs did not finish"):
         command("train", "experiment=fdy,crnn", f"sweep_dir={tmp_path}", "--multirun")

@@ -176,6 +176,7 @@ def test_conflicting_durations_are_refused(saved):
         read_durations(saved("filename\tduration\na.wav\t10\na.wav\t9\n"))
 
 
+@pytest.mark.slow
 @given(st.from_regex(r'[aé°É犬][a-zÈ,;"\t =]{0,6}z', fullmatch=True), st.floats(0, 1e4), st.floats(1e-3, 1e3))
 def test_written_events_read_back_exactly(tmp_path_factory, text, onset, length):
     path, events = (

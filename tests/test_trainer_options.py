@@ -19,6 +19,7 @@ from tests.test_training import at_step, tiny
 pytestmark = pytest.mark.usefixtures("quick_scoring")
 
 
+@pytest.mark.slow
 def test_clipping_bounds_the_gradient_that_the_optimiser_gets(tmp_path, monkeypatch):
     norms = []
 
@@ -30,6 +31,7 @@ def test_clipping_bounds_the_gradient_that_the_optimiser_gets(tmp_path, monkeypa
     assert norms == pytest.approx([0.001] * 2, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_accumulated_batches_make_one_step_which_a_signal_does_not_split(tmp_path, monkeypatch):
     overrides = ["trainer.accumulate_grad_batches=2", "trainer.max_steps=5", "trainer.log_every_n_steps=1"]
     overrides += ["trainer.accelerator=cpu", "trainer.check_val_every_n_epoch=null", "trainer.val_check_interval=3"]
@@ -46,6 +48,7 @@ def test_accumulated_batches_make_one_step_which_a_signal_does_not_split(tmp_pat
     assert read_curves(tmp_path / "stopped/logs")["validation/score"] == curves["validation/score"]
 
 
+@pytest.mark.slow
 def test_early_stopping_finishes_a_run_for_good(tmp_path, monkeypatch):
     monkeypatch.setattr(SelectionSettings, "scores", lambda *_: {"psds": 0.5})
     overrides = ["callbacks=[early_stopping,keep_best]", "callbacks.early_stopping.patience=2"]
@@ -59,6 +62,7 @@ def test_early_stopping_finishes_a_run_for_good(tmp_path, monkeypatch):
     assert train(tiny(tmp_path, *overrides, "trainer.max_epochs=99")) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("overrides", "steps", "validations"),
     [
@@ -91,6 +95,7 @@ def test_a_wrong_option_is_named(override, message, tmp_path):
         train(tiny(tmp_path, override))
 
 
+@pytest.mark.slow
 def test_a_wrong_option_leaves_a_finished_run_as_it_is(tmp_path):
     train(tiny(tmp_path, "trainer.max_steps=1"))
     with pytest.raises(UserError, match="Lightning refuses"):

@@ -59,6 +59,7 @@ def test_the_teacher_averages_the_student_and_the_rate_follows_the_ramp(tmp_path
     assert all(parameter.grad is not None for parameter in system.student.parameters())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("experiment", sorted(path.stem for path in (PROJECT / "conf/experiment").glob("*.yaml")))
 def test_every_experiment_steps_and_is_scored(experiment, device, tmp_path):
@@ -82,12 +83,14 @@ def test_every_experiment_steps_and_is_scored(experiment, device, tmp_path):
     assert {task for task, key in keys.items() if key in metrics} == tasks
 
 
+@pytest.mark.slow
 def test_alpha_1_is_the_single_branch_system(tmp_path):
     for experiment in ("fdy", "fdy_mtl"):
         train(tiny(tmp_path / experiment, f"experiment={experiment}", "model=small", "alpha=1", "trainer.max_steps=2"))
     torch.testing.assert_close(*(checkpoint(tmp_path / name)["state_dict"] for name in ("fdy", "fdy_mtl")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("override", ["trainer.max_time=00:00:00:00", "trainer.precision=bf16-mixed", "teacher=null"])
 def test_a_run_is_finished_however_early_it_stops(override, tmp_path):
     train(tiny(tmp_path, "trainer.max_steps=2", "trainer.check_val_every_n_epoch=5", override))
@@ -95,6 +98,7 @@ def test_a_run_is_finished_however_early_it_stops(override, tmp_path):
     assert "psds1_exact" in json.loads((tmp_path / "metrics.json").read_text())
 
 
+@pytest.mark.slow
 def test_the_saved_network_is_the_best_on_validation_not_the_last(tmp_path, monkeypatch):
     scripted = iter([0.1, 0.2, 0.3, 0.9, 0.5, 0.4])  # student and teacher at each of three epochs
     monkeypatch.setattr(SelectionSettings, "scores", lambda *_: {"psds": next(scripted, 0.0)})
@@ -104,6 +108,7 @@ def test_the_saved_network_is_the_best_on_validation_not_the_last(tmp_path, monk
     torch.testing.assert_close(saved, {name: after_two[f"teacher.{name}"].cpu() for name in saved})
 
 
+@pytest.mark.slow
 def test_a_psds_that_stays_near_zero_does_not_choose_an_early_network(tmp_path, monkeypatch):
     scripted = iter([0.05, 0.0, 0.01, 0.02])
     monkeypatch.setattr(SelectionSettings, "scores", lambda *_: {"psds": next(scripted)})
@@ -112,6 +117,7 @@ def test_a_psds_that_stays_near_zero_does_not_choose_an_early_network(tmp_path, 
     assert (chosen["network"], chosen["step"]) == ("teacher", 8)
 
 
+@pytest.mark.slow
 def test_the_test_set_has_no_say_in_the_model(tmp_path):
     for clips in (3, 9):
         train(
@@ -134,6 +140,7 @@ def at_step(monkeypatch, step, action):
     monkeypatch.setattr(MultiTaskSystem, "training_step", disturbed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "limit", "stop"),
     [(1, "max_epochs=3", signal.SIGTERM), (7, "max_epochs=3", signal.SIGTERM), (6, "max_steps=10", signal.SIGINT)],
@@ -183,6 +190,7 @@ def test_two_processes_never_share_a_folder(tmp_path):
         train(tiny(tmp_path))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", ["trainer.max_steps=6", "trainer.max_time=00:00:00:00", "trainer.max_epochs=1"])
 def test_a_run_that_died_while_scoring_is_finished_without_another_step(limit, tmp_path, monkeypatch):
     expected = train(tiny(tmp_path, limit))
@@ -191,6 +199,7 @@ def test_a_run_that_died_while_scoring_is_finished_without_another_step(limit, t
     assert train(tiny(tmp_path, limit)) == expected
 
 
+@pytest.mark.slow
 def test_a_damaged_checkpoint_is_named(tmp_path):
     train(tiny(tmp_path, "trainer.max_steps=1"))
     (tmp_path / "metrics.json").unlink()

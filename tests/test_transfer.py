@@ -29,6 +29,7 @@ def test_known_classes_keep_their_scores_wherever_they_now_stand(model):
     )
 
 
+@pytest.mark.slow
 def test_a_run_starts_from_another_but_never_from_one_that_knows_its_test_set(tmp_path, quick_scoring):
     short, first = ["model=small", *TINY_BATCH, "trainer.max_steps=1"], tmp_path / "first"
     tut = ["experiment=tut_event", f"dataset.root={write_tut(tmp_path / 'tut')}", *short]
@@ -50,6 +51,7 @@ def test_a_run_starts_from_another_but_never_from_one_that_knows_its_test_set(tm
         train(make_config(*desed, "model=fdy_crnn", f"run_dir={tmp_path}/third"))
 
 
+@pytest.mark.slow
 def test_a_class_is_added_to_ones_own_data_on_the_earlier_runs_split(tmp_path, command, quick_scoring, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     files = [write_noise(tmp_path / f"audio/day {n % 2}/{n // 2}.wav", seed=n) for n in range(12)]

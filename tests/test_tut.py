@@ -74,6 +74,7 @@ def test_a_missing_recording_is_counted_in_clips(root):
     assert (len(test.clips), len(test.listed)) == (6, 8)
 
 
+@pytest.mark.slow
 @needs_tut_tables
 def test_the_papers_annotation_has_the_published_counts():
     folds = [config_for(TUT_DATA, f"dataset.fold={fold}").read() for fold in range(1, 5)]
@@ -133,6 +134,7 @@ def test_table_1s_network(root):
     assert linear == [(64, 32), (32, 2), (160, 2)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "overrides",
     [

@@ -65,6 +65,7 @@ def test_interpolation_sends_the_mixture_through_the_student(root):
     assert torch.autograd.grad(loss, passes[1])[0].any()
 
 
+@pytest.mark.slow
 def test_stage_1_runs_again_only_when_its_data_or_settings_change(settings, root, tmp_path, monkeypatch, quick_scoring):
     trained, train_network = [], steps._train_network
 
@@ -100,6 +101,7 @@ def test_stage_1_runs_again_only_when_its_data_or_settings_change(settings, root
         assert dict(zip(labels, map(float, confidences), strict=True)) == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_jobs_that_start_together_share_one_stage_1(settings, tmp_path):
     commands = [[sys.executable, "train.py", *settings, f"alpha={a}", f"run_dir={tmp_path}/{a}"] for a in (0.5, 0.9)]
     jobs = [subprocess.Popen(command, cwd=PROJECT, stderr=subprocess.PIPE, text=True) for command in commands]

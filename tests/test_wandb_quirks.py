@@ -52,6 +52,7 @@ def test_a_malformed_key_sends_the_job_offline_with_the_reason(source, config, c
     assert run.exit_code == 0 and run.history[0]["train/loss"] == 0.5
 
 
+@pytest.mark.slow
 def test_a_newline_after_the_key_is_ignored(config, caplog, monkeypatch):
     monkeypatch.setenv("WANDB_API_KEY", "0" * 40 + "\n")
     with dashboard.open_dashboard(config, in_sweep=False):

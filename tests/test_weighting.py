@@ -35,6 +35,7 @@ def test_a_task_with_no_loss_does_not_take_all_the_weight():
     assert weights.current()["events"] > 0.009
 
 
+@pytest.mark.slow
 def test_they_start_equal_move_and_are_logged(tmp_path, quick_scoring):
     train(tiny(tmp_path, "weighting=learned", "trainer.max_steps=8", "trainer.log_every_n_steps=1"))
     curves = read_curves(tmp_path / "logs")

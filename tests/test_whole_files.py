@@ -7,6 +7,8 @@ import pytest
 from mtl_sed.io.tables import write_table
 from tests.factories import RECORDINGS, TINY_BATCH, TINY_CORPUS, make_config, needs_recordings, write_noise, write_tones
 
+pytestmark = pytest.mark.slow
+
 EVENT_COLUMNS = ("filename", "onset", "offset", "event_label")
 
 
