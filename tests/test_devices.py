@@ -52,6 +52,7 @@ def test_training_names_a_gpu_that_does_not_work_before_any_audio(cuda_starts, c
     assert not (tmp_path / "cache").exists() and not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_the_cpu_never_touches_cuda(cuda_starts, command, tmp_path, quick_scoring):
     command("train", *TINY, "trainer.max_steps=1", "trainer.devices=auto", f"run_dir={tmp_path}/run")
     (tmp_path / "run/test/scores.npz").unlink()

@@ -56,6 +56,7 @@ def test_a_network_is_the_same_in_both_forms(kind):
 
 
 @pytest.mark.parametrize("kind", BLOCK_KINDS)
+@pytest.mark.slow
 def test_fast_forms_survive_pickling_sync_batch_norm_and_float16(kind):
     network = network_of(kind)
     expected = step(network)

@@ -84,6 +84,7 @@ def test_outputs_loss_gradients_and_statistics_equal_the_textbooks(model, chunk,
     torch.testing.assert_close({name: ours_statistics[name] for name in statistics}, statistics)
 
 
+@pytest.mark.slow
 def test_evaluation_mode_equals_the_textbooks():
     ours, textbook = make_pair("fdy_crnn", "cpu", torch.float64)
     step_both(ours, textbook, "cpu")

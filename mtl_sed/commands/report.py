@@ -92,7 +92,7 @@ def _refined(digests: Sequence[tuple[str, str | None]]) -> list[str]:
 
 
 def _read(folder: RunFolder, data: str, scored_clips: str) -> Run:
-    from mtl_sed.commands.hydra.experiments import changes_from_experiment  # Hydra is slow to import
+    from mtl_sed.commands.hydra.experiments import changes_from_experiment, planned_features  # Hydra is slow to import
 
     record, config = folder.read_record()["data"], folder.read_config()
     labels = {key: config[key] for key in ("experiment", "alpha", "tasks")}
@@ -104,7 +104,8 @@ def _read(folder: RunFolder, data: str, scored_clips: str) -> Run:
     except KeyError as error:
         raise UserError(f"the run in {folder.path} is damaged: it has no {error}") from None
     name, root = config["dataset"]["name"], config["dataset"].get("root")
-    dataset, changes = f"dataset={name}" + (f" in {root}" if root else ""), changes_from_experiment(config)
+    dataset = f"dataset={name}" + (f" in {root}" if root else "")
+    changes = changes_from_experiment(config, planned_features(folder))
     return Run(folder.path, settings, read_json(folder.metrics), counts, *hashes, validation_score, dataset, changes)
 
 
