@@ -81,6 +81,7 @@ def test_the_method_that_does_better_on_validation_is_chosen(event, winner):
     assert TuningSettings(method="boxes", **settings).tuned(predictions, reference).method == "boxes"
 
 
+@pytest.mark.slow
 def test_evaluate_switches_a_runs_method_and_saves_that_model(command, tmp_path, quick_scoring):
     found = {}
     for key, method in (("post_processing", "median"), ("post_processing.method", "boxes")):

@@ -122,6 +122,7 @@ def test_a_crash_shows_as_failed_and_the_next_start_is_a_run_of_the_same_group(t
     assert "model" in finished.artifacts and len(list(finished.files.rglob("*.wav"))) == 3
 
 
+@pytest.mark.slow
 def test_online_a_job_keeps_one_id_and_a_refusal_sends_it_offline(tmp_path, monkeypatch, server):
     calls = []
 

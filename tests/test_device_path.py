@@ -30,6 +30,7 @@ def device(request, monkeypatch):
 
 @pytest.mark.parametrize("device", ["meta", DEVICES[1]], indirect=True)
 @pytest.mark.parametrize("overrides", EXPERIMENTS, ids=lambda overrides: overrides[0])
+@pytest.mark.slow
 def test_a_step_reaches_every_weight_without_waiting_for_its_device(overrides, device):
     config = make_config(*overrides, "dataset=synthetic", *TINY_CORPUS, *TINY_BATCH)
     data = make_data(config)

@@ -12,7 +12,7 @@ from mtl_sed.nn.fast.swap import use_fast_forms
 from mtl_sed.nn.gru import BiGru
 from tests.factories import DEVICES
 
-pytestmark = [pytest.mark.parametrize("device", DEVICES, indirect=True)]
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("device", DEVICES, indirect=True)]
 ERRORS = {torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
 

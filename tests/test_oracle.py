@@ -75,6 +75,7 @@ def step_both(ours, textbook, device, autocast=False):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("model", "chunk"), [("fdy_crnn", 1), ("fdy_crnn", 600_000), ("crnn", 600_000)])
+@pytest.mark.slow
 def test_outputs_loss_gradients_and_statistics_equal_the_textbooks(model, chunk, device, monkeypatch):
     monkeypatch.setattr(chunks, "CPU_CHUNK_ELEMENTS", chunk)
     ours, textbook = make_pair(model, device, torch.float64)

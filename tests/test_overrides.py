@@ -154,6 +154,7 @@ def test_the_advice_works(settings, shared_trials, start, wrong, advice):
         ("check experiment=fdy", "`mtl-sed check --help`"),
     ],
 )
+@pytest.mark.slow
 def test_other_mistakes_get_one_line(settings, shared_trials, line, message):
     assert message in refusal(settings, line)
 

@@ -158,6 +158,7 @@ def test_the_held_out_sides_have_no_say_in_the_plan(tmp_path):
         (["dataset.strong_clips=0", "quotas.strong=0"], "a plan follows from timed events"),
     ],
 )
+@pytest.mark.slow
 def test_what_cannot_be_planned_is_named(overrides, message):
     with pytest.raises(UserError, match=message):
         make_data(make_config(*RECIPE, "dataset=synthetic", *overrides))

@@ -65,6 +65,7 @@ def test_intersection_f1_is_psds_evals(seed, step):
 
 @settings(max_examples=12)
 @given(SEEDS, STEPS, st.sampled_from(["a", "ab", "abc"]))
+@pytest.mark.slow
 def test_psds_is_psds_evals(seed, step, classes):
     pytest.importorskip("psds_eval")
     rng = np.random.default_rng(seed)

@@ -110,6 +110,7 @@ def test_jobs_that_start_together_share_one_stage_1(settings, tmp_path):
     assert (messages.count("Stage 1, in"), messages.count("Stage 1 has run before")) == (1, 1)
 
 
+@pytest.mark.slow
 def test_a_users_file_stands_in_for_stage_1(settings, tmp_path, quick_scoring):
     file = tmp_path / "mine.csv"
     file.write_text(f'Filename,Event_labels\n{UNLABELLED[0]},"dog,Frying"\n{UNLABELLED[1]},\n')
