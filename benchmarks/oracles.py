@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Literal
+from unittest.mock import patch
 
 import numpy as np
 
@@ -31,7 +32,9 @@ def psds_eval_psds(operating_points: Iterable[Detections], reference: Reference,
         evaluator.add_operating_point(_frame(detections, reference))
     if len(reference.classes) == 1:  # its mean over no other classes is NaN, which spoils even scenario 1
         evaluator.operating_points["ctr"] = evaluator.operating_points["ctr"].map(np.nan_to_num)
-    return float(evaluator.psds(scenario.cross_trigger_weight, INSTABILITY_WEIGHT, MAX_FALSE_POSITIVES).value)
+    # It calls int() on an array of one element, which NumPy refuses from 2.4 on.
+    with patch("psds_eval.psds.int", lambda array: int(array.item()), create=True):
+        return float(evaluator.psds(scenario.cross_trigger_weight, INSTABILITY_WEIGHT, MAX_FALSE_POSITIVES).value)
 
 
 @_quiet()

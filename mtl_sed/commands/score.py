@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path, PureWindowsPath
-from typing import TypeVar
 
 import numpy as np
 
@@ -30,7 +29,6 @@ from mtl_sed.scoring.score_files import read_score_files, tables_in
 from mtl_sed.scoring.scorecard import Scorecard
 
 log = logging.getLogger(__name__)
-Value = TypeVar("Value")
 Naming = Callable[[str], str]
 
 
@@ -134,7 +132,7 @@ def _with_folders(filename: str) -> str:
     return (PureWindowsPath(filename).parent / clip_name(filename)).as_posix()
 
 
-def _by_clip(by_filename: Mapping[str, Value], path: Path, name_of: Naming = clip_name) -> dict[str, Value]:
+def _by_clip[Value](by_filename: Mapping[str, Value], path: Path, name_of: Naming = clip_name) -> dict[str, Value]:
     by_clip = {}
     for filename, value in by_filename.items():
         if (name := name_of(filename)) in by_clip:

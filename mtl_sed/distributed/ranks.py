@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
@@ -17,7 +17,6 @@ from torch import Tensor
 from mtl_sed.core.errors import UserError
 from mtl_sed.distributed.stopping import Stopped
 
-Value = TypeVar("Value")
 # A rank may wait for the whole of another job's stage 1. A rank that dies closes its sockets, which ends the wait.
 PATIENCE = timedelta(days=30)
 SETTLING_SECONDS = 0.2
@@ -67,7 +66,7 @@ def own() -> slice:
     return slice(index(), None, count())
 
 
-def from_each(value: Value) -> list[Value]:
+def from_each[Value](value: Value) -> list[Value]:
     """Every rank's value, in the order of the ranks."""
     if count() == 1:
         return [value]
@@ -85,7 +84,7 @@ def highest(*values: int) -> list[int]:
     return maxima.tolist()
 
 
-def on_first(action: Callable[[], Value]) -> Value:
+def on_first[Value](action: Callable[[], Value]) -> Value:
     """The first rank acts while the others wait. All of them get its result, or its message for the user."""
     if count() == 1:
         return action()

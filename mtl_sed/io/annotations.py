@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from mtl_sed.core.errors import some
 from mtl_sed.core.labels import Event, merge_overlaps
@@ -12,14 +12,13 @@ from mtl_sed.io.label_formats import EVENT_COLUMNS, event_tables, label_files
 from mtl_sed.io.tables import Table, fold, read_table, write_table
 
 log = logging.getLogger(__name__)
-Value = TypeVar("Value")
 
 BLANKS = {"", "nan", "na", "n/a"}  # how pandas and R write an empty field
 ROUNDING_SECONDS = 0.01
 LATEST_SECONDS = 1e12  # far beyond any clock, and still precise to a millisecond
 
 
-class Row(NamedTuple, Generic[Value]):
+class Row[Value](NamedTuple):
     """What one line of a table says about an audio file."""
 
     path: Path

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import soundfile
@@ -13,8 +12,6 @@ from mtl_sed.core.errors import UserError, some
 from mtl_sed.core.labels import Clip
 from mtl_sed.io.containers import opened
 from mtl_sed.io.polarity import inverted_channels
-
-Item = TypeVar("Item")
 
 LONGEST_CLIP = 1.5  # times clip_seconds: a little excess is cut off, and more is refused
 
@@ -31,7 +28,7 @@ def usable_seconds(clip: Clip, file_seconds: float, clip_seconds: float) -> floa
     return seconds
 
 
-def measure_all(seconds_of: Callable[[Item], float], items: Iterable[Item]) -> list[float]:
+def measure_all[Item](seconds_of: Callable[[Item], float], items: Iterable[Item]) -> list[float]:
     """Goes on past a broken file, so that all of them are named at once."""
     seconds, problems = [], []
     for item in items:

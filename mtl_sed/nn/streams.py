@@ -1,16 +1,13 @@
 """Independent work on CUDA streams of its own, so that a graph overlaps one's small kernels with another's."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-Result = TypeVar("Result")
 
-
-def side_by_side(jobs: Sequence[Callable[[], Result]], inputs: Sequence[Tensor]) -> list[Result]:
+def side_by_side[Result](jobs: Sequence[Callable[[], Result]], inputs: Sequence[Tensor]) -> list[Result]:
     """Outside a graph they run in turn, since the host's launches are then the limit."""
     if not (inputs[0].is_cuda and torch.cuda.is_current_stream_capturing()):
         return [job() for job in jobs]

@@ -10,7 +10,7 @@ and only the events at its two ends, which it may cover in part, are looked at o
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -20,13 +20,12 @@ from mtl_sed.scoring.psds import SCENARIOS, Curve, best_operating_points, error_
 from mtl_sed.scoring.reference import Reference
 from mtl_sed.scoring.spans import Spans
 
-Result = TypeVar("Result")
 _kernel = numba.njit(cache=True, nogil=True)
 # The columns of a table of changes. The cross-triggers on class i are in column CROSS_TRIGGERS + i.
 HITS, FALSE_POSITIVES, CROSS_TRIGGERS = range(3)
 
 
-def for_each_class(function: Callable[[str], Result], classes: Iterable[str]) -> dict[str, Result]:
+def for_each_class[Result](function: Callable[[str], Result], classes: Iterable[str]) -> dict[str, Result]:
     classes = list(classes)
     with ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS) as pool:  # type: ignore[attr-defined]
         return dict(zip(classes, pool.map(function, classes), strict=True))
@@ -268,11 +267,11 @@ def _book_hits(
     for entry in range(count):
         falling[entry] = -values[frames[entry]]
     covered, was_found = np.zeros(own_stop - own_first), np.zeros(own_stop - own_first, np.int32)
-    for entry in np.argsort(falling, kind="mergesort"):
-        event, own = events[entry], events[entry] - own_first
-        covered[own] += gains[entry]
+    for place in np.argsort(falling, kind="mergesort"):
+        event, own = events[place], events[place] - own_first
+        covered[own] += gains[place]
         is_found = _is_at_least(covered[own], max(gtc * (offsets[event] - onsets[event]), 1e-6))
-        hits[frames[entry]] += is_found - was_found[own]
+        hits[frames[place]] += is_found - was_found[own]
         was_found[own] = is_found
 
 

@@ -1,7 +1,7 @@
 """The search for the post-processing that does best on validation clips."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from mtl_sed.scoring.predictions import Predictions
 from mtl_sed.scoring.psds import overall_curve
 from mtl_sed.scoring.reference import Reference
 
-Candidate = TypeVar("Candidate")
 MethodChoice = Literal["median", "boxes", "best"]
 
 THRESHOLDS_TRIED = [percent / 100 for percent in range(10, 95, 5)]
@@ -42,7 +41,7 @@ class TuningSettings(Settings):
         scorer = ExactScorer(frames, reference)
         rows = dict(zip(frames.classes, post.silenced(predictions), strict=True))
 
-        def search(
+        def search[Candidate](
             candidates: Sequence[Candidate], apply: Callable[[np.ndarray, Candidate], np.ndarray]
         ) -> dict[str, Candidate]:
             def best(label: str) -> Candidate:

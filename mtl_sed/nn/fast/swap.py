@@ -5,7 +5,6 @@ their names and their order.
 """
 
 from collections.abc import Mapping
-from typing import TypeVar
 
 from torch import nn
 
@@ -18,8 +17,6 @@ from mtl_sed.nn.fast.gru import FastBiGru
 from mtl_sed.nn.fast.max_block import FastMaxBlock
 from mtl_sed.nn.gru import BiGru
 from mtl_sed.nn.norm import WholeBatchNorm1d, WholeBatchNorm2d, WholeBatchNorm3d
-
-Layers = TypeVar("Layers", bound=nn.Module)
 
 FAST_FORMS: dict[type[nn.Module], type[nn.Module]] = {
     PaddedConv: FastPaddedConv,
@@ -34,17 +31,17 @@ FAST_FORMS: dict[type[nn.Module], type[nn.Module]] = {
 }
 
 
-def use_fast_forms(layers: Layers) -> Layers:
+def use_fast_forms[Layers: nn.Module](layers: Layers) -> Layers:
     """In place, at any depth. A subclass of a plain layer keeps its own `forward`."""
     return _swapped(layers, FAST_FORMS)
 
 
-def use_plain_forms(layers: Layers) -> Layers:
+def use_plain_forms[Layers: nn.Module](layers: Layers) -> Layers:
     """In place, at any depth."""
     return _swapped(layers, {fast: plain for plain, fast in FAST_FORMS.items()})
 
 
-def _swapped(layers: Layers, forms: Mapping[type[nn.Module], type[nn.Module]]) -> Layers:
+def _swapped[Layers: nn.Module](layers: Layers, forms: Mapping[type[nn.Module], type[nn.Module]]) -> Layers:
     for layer in layers.modules():
         if form := forms.get(type(layer)):
             layer.__class__ = form
