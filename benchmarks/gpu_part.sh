@@ -44,11 +44,11 @@ case $part in
     ;;
   profile)
     python -m benchmarks.profile_step experiment=fdy_mtl dataset=synthetic "${common[@]}" "${small[@]}" \
-      "run_dir='$scratch/profile'" > "$results/profile.txt"
+      trainer.compile=true "run_dir='$scratch/profile'" > "$results/profile.txt"
     tail -n 3 "$results/profile.txt"
     ;;
   sweep)
-    python train.py -m "${short_run[@]}" seed=$seeds alpha=1,0.8 "sweep_dir='$scratch/sweeps/sweep'"
+    python train.py -m "${short_run[@]}" seed=$seeds alpha=1,0.8 trainer.compile=true "sweep_dir='$scratch/sweeps/sweep'"
     ;;
   desed)
     [ -n "$root" ] || { echo "This part needs the folder: benchmarks/gpu.sh RESULTS DESED_ROOT"; exit 2; }

@@ -18,7 +18,7 @@ SMALL = ["model=small", "quotas.strong=2", "quotas.weak=12", "quotas.unlabelled=
 def long_runs(scratch: Path) -> Iterator[Row]:
     """The caches of mels and of compiled kernels are warm."""
     command = ["train.py", "experiment=fdy_mtl", f"dataset.root={write_desed(scratch / 'desed', 1)}"]
-    command += [f"cache_dir={scratch}", *SMALL]
+    command += [f"cache_dir={scratch}", "trainer.compile=true", *SMALL]
     seconds_to_checkpoint(command, scratch / "warming")
 
     epoch, rest = _timed([*command, f"run_dir={scratch}/run"], EPOCHS, 1)

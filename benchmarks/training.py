@@ -48,7 +48,7 @@ def _steps(cases: list[tuple[str, int, int]], scratch: Path) -> Iterator[Row]:
             *["train.py", f"experiment={experiment}", "pretrained=null", *CORPUS, f"run_dir={run}"],
             *(f"quotas.{kind}={quota}" for kind, quota in zip(("strong", "weak", "unlabelled"), quotas, strict=True)),
             *[f"cache_dir={scratch}", f"trainer.max_steps={steps}", "trainer.check_val_every_n_epoch=99"],
-            f"trainer.log_every_n_steps={STEPS_A_READING}",
+            *[f"trainer.log_every_n_steps={STEPS_A_READING}", "trainer.compile=true"],
         )
         theirs = run_python("-m", "benchmarks.textbook_training", experiment, batch, steps)
         readings = list(read_curves(run / "logs")["train/step_seconds"].values()), json.loads(theirs.last_line)

@@ -1,9 +1,13 @@
 """The branches that a GPU takes. Meta tensors have no values, so reading one, which would stall a GPU, raises."""
 
 from contextlib import nullcontext
+from functools import partial
+from itertools import islice
+from unittest.mock import patch
 
 import pytest
 import torch
+from torch._dynamo.testing import CompileCounter
 
 from mtl_sed import MultiTaskSystem
 from tests.factories import DEVICES, TINY_BATCH, TINY_CORPUS, make_config, make_data, on_tensors
@@ -40,3 +44,27 @@ def test_a_step_reaches_every_weight_without_waiting_for_its_device(overrides, d
         torch.cuda.set_sync_debug_mode("error")
     system.training_step(batch, 0).backward()
     assert {weight.grad.device.type for weight in system.student.parameters()} == {device}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("overrides", EXPERIMENTS, ids=lambda overrides: overrides[0])
+def test_torch_compile_takes_a_steps_losses_as_one_graph_for_all_batches(overrides, monkeypatch):
+    monkeypatch.setattr(torch._dynamo.config, "allow_rnn", True)
+    monkeypatch.setattr(MultiTaskSystem, "_reseed", lambda *_: None)  # as under `trainer.compile`
+    config = make_config(*overrides, "dataset=synthetic", *TINY_CORPUS, *TINY_BATCH)
+    system, counter = MultiTaskSystem.from_config(config, data := make_data(config)), CompileCounter()
+    torch._dynamo.reset()
+    compiled = torch.compile(system.losses, fullgraph=True, backend=counter)
+    for number, batch in enumerate(islice(data.train_dataloader(), 2)):
+        results = []
+        for losses in (compiled, partial(with_a_gpus_forms, system.losses)):
+            torch.manual_seed(number)
+            results.append(losses(batch, torch.tensor(number / 2)))
+        torch.testing.assert_close(*results)
+    assert counter.frame_count == 1
+
+
+def with_a_gpus_forms(function, *arguments):
+    """The CPU's kernels draw other dropout masks."""
+    with patch("torch.compiler.is_compiling", return_value=True):
+        return function(*arguments)

@@ -11,21 +11,23 @@ from mtl_sed.nn.fast import backends
 from mtl_sed.nn.fast.swap import use_fast_forms
 from mtl_sed.nn.gru import BiGru
 from tests.factories import DEVICES
+from tests.processes import finish, start
 
-pytestmark = [pytest.mark.slow, pytest.mark.parametrize("device", DEVICES, indirect=True)]
+pytestmark = pytest.mark.slow
 ERRORS = {torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
 
-@pytest.fixture
+@pytest.fixture(params=DEVICES)
 def device(request, monkeypatch):
     pytest.importorskip("triton")
     if request.param == "cpu":
         if torch.cuda.is_available():
             pytest.skip("Triton either interprets or compiles in one process, and there is a GPU")
         monkeypatch.setattr(backends, "suits_triton", lambda tensor: True)
-    assert backends.suits_triton(torch.ones(1, device=request.param))
     torch.manual_seed(0)
-    return request.param
+    with backends.using_triton():
+        assert backends.suits_triton(torch.ones(1, device=request.param))
+        yield request.param
 
 
 def assert_near_plain(plain, x, dtype, device):
@@ -76,3 +78,11 @@ def test_dropout_draws_the_cpus_masks_in_both_directions(device, monkeypatch):
         pooled = layer.to(given.device)(given.requires_grad_())
         results.append([each.float().cpu() for each in (pooled, *torch.autograd.grad(pooled.sum(), given))])
     torch.testing.assert_close(*results, rtol=0.01, atol=0.01)
+
+
+@pytest.mark.parametrize(("capability", "kilobytes"), [(86, 99), (90, 227)], ids=["RTX 3090", "H100"])
+def test_the_widest_kernels_compile_and_fit_a_cards_shared_memory(capability, kilobytes, tmp_path):
+    pytest.importorskip("triton")
+    job = start("-m", "tests.compile_for_card", capability, TRITON_INTERPRET="0", TRITON_CACHE_DIR=str(tmp_path))
+    sizes = [int(line.split()[2]) for line in finish(job).splitlines() if line.startswith("shared")]
+    assert len(sizes) == 9 and max(sizes) <= 1024 * kilobytes

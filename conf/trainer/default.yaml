@@ -3,7 +3,7 @@ accelerator: auto # a CUDA device if there is one
 devices: 1 # on each node: a number, GPU indices as in [0,2], or auto for all
 num_nodes: 1
 precision: auto # bf16-mixed where the hardware has bfloat16, otherwise 32-true; or 16-mixed
-compile: auto # a CUDA graph for the step, on one GPU; auto leaves out runs with classes of your own
+compile: false # on a GPU: Triton kernels, and the step as a CUDA graph
 max_epochs: 200
 max_steps: null
 max_time: null # DD:HH:MM:SS

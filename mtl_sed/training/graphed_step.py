@@ -3,39 +3,30 @@
 The optimiser stays with Lightning, so that clipping, accumulation and loss scaling work as they do elsewhere.
 """
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
-from pytorch_lightning import LightningModule
-from pytorch_lightning.strategies import SingleDeviceStrategy
+from pytorch_lightning.strategies import SingleDeviceStrategy, Strategy
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from mtl_sed.core.batch import Batch
-from mtl_sed.core.parts import targets_in
-from mtl_sed.training.trainer_settings import Compile
 
 Losses = Callable[[Batch, Tensor], dict[str, Tensor]]  # from a batch and the consistency weight
 REHEARSALS = 2  # The first compiles kernels and lets cuDNN choose its own, which a graph cannot record.
 
 
-def suits_graphs(system: LightningModule, setting: Compile, settings: Mapping[str, Any]) -> bool:
-    """A graph repeats kernels and runs no Python. So `auto` leaves out a user's code, which may branch or count."""
-    if system.device.type != "cuda" or not isinstance(system.trainer.strategy, SingleDeviceStrategy):
-        return False
-    if setting != "auto":
-        return setting
-    return not any(targets_in(settings)) and all(map(_is_known, system.modules()))
-
-
-def _is_known(module: nn.Module) -> bool:
-    hooks = module._forward_pre_hooks, module._forward_hooks, module._backward_pre_hooks, module._backward_hooks
-    return type(module).__module__.startswith(("torch.", "mtl_sed.")) and not any(hooks)
+def suits_graphs(strategy: Strategy) -> bool:
+    """Several ranks talk to each other in the middle of a step."""
+    return strategy.root_device.type == "cuda" and isinstance(strategy, SingleDeviceStrategy)
 
 
 class GraphedStep:
-    """It records `losses` at the first call, and again whenever the batch or the system has another form."""
+    """It records `losses` at the first call, and again whenever the batch or the system has another form.
+
+    A replay repeats the kernels and runs no Python, so whatever changes from step to step has to be a tensor.
+    """
 
     def __init__(self, losses: Losses, system: nn.Module) -> None:
         self._losses, self._system = losses, system
@@ -68,14 +59,14 @@ class _Recording:
         self.forward, self.backward = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
         trained = [parameter for parameter in system.parameters() if parameter.requires_grad]
         # Autocast's cache would keep 16-bit copies of today's weights.
-        casting = torch.autocast("cuda", enabled=torch.is_autocast_enabled("cuda"), cache_enabled=False)
+        casting = torch.autocast(device.type, enabled=torch.is_autocast_enabled(device.type), cache_enabled=False)
 
         def forward() -> dict[str, Tensor]:
             with casting:
                 return losses(self.batch, self.weight)
 
         def backward(total: Tensor) -> dict[Tensor, Tensor]:
-            with torch.autocast("cuda", enabled=False):
+            with torch.autocast(device.type, enabled=False):
                 found = torch.autograd.grad(total, trained, self.total_gradient, allow_unused=True)
             return {key: value.contiguous() for key, value in zip(trained, found, strict=True) if value is not None}
 

@@ -2,8 +2,8 @@
 
 import copy
 import time
-from collections.abc import Collection, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -22,6 +22,7 @@ from mtl_sed.data.augment.chain import Augmentation
 from mtl_sed.data.module import CorpusDataModule
 from mtl_sed.detection.detector import Detector
 from mtl_sed.distributed import ranks
+from mtl_sed.nn.fast.backends import using_triton
 from mtl_sed.nn.network import Network
 from mtl_sed.nn.streams import side_by_side
 from mtl_sed.reporting.results import Results
@@ -36,7 +37,6 @@ from mtl_sed.training.recent_losses import RecentLosses
 from mtl_sed.training.recipe import SystemSettings, WeightedRecipe
 from mtl_sed.training.schedule import progress, ramp
 from mtl_sed.training.teacher import interpolated
-from mtl_sed.training.trainer_settings import Compile
 from mtl_sed.training.validation import Selection
 from mtl_sed.training.weighting import LearnedWeights
 
@@ -51,7 +51,7 @@ class MultiTaskSystem(LightningModule):
     >>> system.detector(data).save("model")
     """
 
-    def __init__(self, network: Network, settings: SystemSettings, compiles: Compile = "auto") -> None:
+    def __init__(self, network: Network, settings: SystemSettings, compiles: bool = False) -> None:
         super().__init__()
         self.settings, self.compiles = settings, compiles
         self.student = network
@@ -129,7 +129,7 @@ class MultiTaskSystem(LightningModule):
 
     def on_train_start(self) -> None:
         self._epoch_length, self._losses = int(self.trainer.num_training_batches), RecentLosses()
-        is_graphed = suits_graphs(self, self.compiles, self.settings.model_dump())
+        is_graphed = self.compiles and suits_graphs(self.trainer.strategy)
         self._graphed = GraphedStep(self.losses, self) if is_graphed else None
 
     def on_train_end(self) -> None:
@@ -152,14 +152,14 @@ class MultiTaskSystem(LightningModule):
         if teaching := self.settings.teacher:
             self._weights["consistency_weight"] = weight = teaching.consistency * self._ramp()
         self._reseed()
-        with self._float32_mode():
+        with self._as_compiled():
             losses = self._graphed(batch, weight) if self._graphed else self.losses(batch, weight)
         self._losses.add(self.steps + 1, losses, len(batch.mels))
         self.batches += 1
         return losses["total"]
 
     def backward(self, *arguments: Any, **options: Any) -> None:
-        with self._float32_mode():
+        with self._as_compiled():
             super().backward(*arguments, **options)
 
     def losses(self, batch: Batch, consistency_weight: float | Tensor) -> dict[str, Tensor]:
@@ -206,8 +206,9 @@ class MultiTaskSystem(LightningModule):
         self._passes = self.selection.passes(self.student, self.teacher, loader.clips)
 
     def validation_step(self, batch: Batch, batch_index: int) -> None:
-        for scoring in self._passes.values():
-            scoring.add(batch)
+        with self._as_compiled():
+            for scoring in self._passes.values():
+                scoring.add(batch)
 
     def on_validation_epoch_end(self) -> None:
         passes, self._passes = {name: each.gathered() for name, each in self._passes.items()}, {}
@@ -268,16 +269,21 @@ class MultiTaskSystem(LightningModule):
     def _reseed(self, stream: int = 0) -> None:
         """A batch's randomness follows from its number, so a resumed run needs no saved generator.
 
-        A GPU that trains alone takes all of a batch's numbers from one stream, since a graph cannot change the seed.
+        A CUDA graph cannot change the seed, so it takes all of a batch's numbers from the first stream.
         """
-        if stream and self.device.type == "cuda" and ranks.count() == 1:
+        if stream and self._graphed:
             return
         torch.manual_seed(int(np.random.SeedSequence([self.settings.seed, self.batches, stream]).generate_state(1)[0]))
 
-    def _float32_mode(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def _as_compiled(self) -> Iterator[None]:
         """Beside 16-bit convolutions, the products of the GRUs and heads may round their factors to TF32."""
-        is_mixed = self._trainer and self.device.type == "cuda" and "mixed" in self.trainer.precision
-        return rounding_to_tf32() if is_mixed else nullcontext()
+        with ExitStack() as modes:
+            if self.compiles and self.device.type == "cuda":
+                modes.enter_context(using_triton())
+                if "mixed" in self.trainer.precision:
+                    modes.enter_context(rounding_to_tf32())
+            yield
 
     def _require_a_clip_for_each_rank(self, batch: Batch) -> None:
         if len(batch.mels) < ranks.count():

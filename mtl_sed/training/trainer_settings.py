@@ -21,7 +21,6 @@ from mtl_sed.core.settings import OpenSettings
 from mtl_sed.distributed.gpus import visible_gpus
 
 NEVER = 10**9  # steps
-Compile = bool | Literal["auto"]
 
 
 class TrainerSettings(OpenSettings):
@@ -40,7 +39,7 @@ class TrainerSettings(OpenSettings):
     enable_progress_bar: bool
     accumulate_grad_batches: PositiveInt = 1
     gradient_clip_val: NonNegativeFloat | None = None
-    compile: Compile = "auto"  # the one setting here that is not Lightning's
+    compile: bool = False  # the one setting here that is not Lightning's
 
     @classmethod
     def known_keys(cls) -> Collection[str]:

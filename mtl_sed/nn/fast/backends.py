@@ -1,6 +1,9 @@
 """Which kernels take a tensor: the CPU's, a GPU's, or none, which leaves it to PyTorch's own layers."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from types import ModuleType
 
@@ -12,6 +15,18 @@ from mtl_sed.nn.fast.kernels.compiling import suits_kernels
 from mtl_sed.nn.precision import has_bfloat16
 
 log = logging.getLogger(__name__)
+
+_wants_triton = ContextVar("wants_triton", default=False)
+
+
+@contextmanager
+def using_triton() -> Iterator[None]:
+    """Otherwise a GPU runs PyTorch's own kernels. A backward pass follows its forward pass."""
+    before = _wants_triton.set(True)
+    try:
+        yield
+    finally:
+        _wants_triton.reset(before)
 
 
 def gate_kernels(maps: Tensor) -> ModuleType | None:
@@ -37,7 +52,7 @@ def suits_tensor_cores(tensor: Tensor, dtype: torch.dtype) -> bool:
 
 
 def suits_triton(tensor: Tensor) -> bool:
-    return tensor.is_cuda and not torch.compiler.is_compiling() and _triton_works(tensor.device)
+    return tensor.is_cuda and not torch.compiler.is_compiling() and _wants_triton.get() and _triton_works(tensor.device)
 
 
 @cache

@@ -113,6 +113,6 @@ def _patches(x: Tensor) -> Tensor:
 def _fold_patches(patches: Tensor, out: Tensor) -> None:
     """The adjoint of `_patches`: add each neighbour's share back where it came from."""
     before, own, after = patches.chunk(3, -1)
-    torch.add(own[:, :-1], before[:, 1:], out=out[:, :-1])
-    out[:, -1] = own[:, -1]
+    out.copy_(own)
+    out[:, :-1] += before[:, 1:]
     out[:, 1:] += after[:, :-1]

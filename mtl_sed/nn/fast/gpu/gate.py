@@ -43,7 +43,9 @@ def gate_gradients(
     sums: Tensor,
 ) -> None:
     tensors = y, terms, weights, keys, grad_pooled, grad, sums
-    launch(_gate_gradients, len(sums), *tensors, y.shape[:2].numel(), *layout, y.shape[1], **_tiling(y), num_stages=2)
+    tiling = _tiling(y)
+    tiling["num_stages"] = 1 if tiling["width"] == WIDEST else 2  # Two would not fit an RTX card's shared memory.
+    launch(_gate_gradients, len(sums), *tensors, y.shape[:2].numel(), *layout, y.shape[1], **tiling)
 
 
 def sums_and_squares(y: Tensor, sums: Tensor) -> None:

@@ -83,7 +83,8 @@ def _convolve(
             places = (9 * up + tap) * inputs * outputs + channel[:, None] + output * inputs
         else:
             places = tap * inputs * outputs + channel[:, None] * outputs + output
-        is_read, source = (band + up >= 0) & (band + up < bands) & (channel < inputs), frame[:, None] + later
+        neighbour, source = tl.full([depth], band + up, tl.int32), frame[:, None] + later
+        is_read = (channel < inputs) & (neighbour >= 0) & (neighbour < bands)
         patch = tl.load(x + (up * frames + source) * inputs + channel, (source >= 0) & (source < frames) & is_read, 0)
         matrix = tl.load(kernels + places, is_read[:, None] & (output < outputs), 0)
         total = tl.dot(patch, matrix, total, input_precision="ieee")
