@@ -48,8 +48,8 @@ def test_a_step_reaches_every_weight_without_waiting_for_its_device(overrides, d
 
 @pytest.mark.slow
 @pytest.mark.parametrize("overrides", EXPERIMENTS, ids=lambda overrides: overrides[0])
+@torch._dynamo.config.patch(allow_rnn=True)
 def test_torch_compile_takes_a_steps_losses_as_one_graph_for_all_batches(overrides, monkeypatch):
-    monkeypatch.setattr(torch._dynamo.config, "allow_rnn", True)
     monkeypatch.setattr(MultiTaskSystem, "_reseed", lambda *_: None)  # as under `trainer.compile`
     config = make_config(*overrides, "dataset=synthetic", *TINY_CORPUS, *TINY_BATCH)
     system, counter = MultiTaskSystem.from_config(config, data := make_data(config)), CompileCounter()

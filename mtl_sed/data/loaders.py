@@ -9,6 +9,7 @@ from typing import Any
 
 from mtl_sed.core.batch import Batch
 from mtl_sed.data.clip_set import ClipSet
+from mtl_sed.data.crops import Crops
 from mtl_sed.data.feeds import Feed
 from mtl_sed.data.sampler import QuotaSampler
 from mtl_sed.distributed import ranks
@@ -17,10 +18,11 @@ from mtl_sed.distributed import ranks
 class TrainingLoader:
     """Every rank gets the whole batch. Lightning sets the sampler's epoch, and resumes within one by `state_dict`."""
 
-    def __init__(self, clips: ClipSet, sampler: QuotaSampler, feed: Feed) -> None:
+    def __init__(self, clips: ClipSet, sampler: QuotaSampler, feed: Feed, crops: Crops | None) -> None:
         self.clips = clips
         self.sampler = sampler
         self.feed = feed
+        self.crops = crops
         self._dealt = self._to_skip = 0
 
     def __len__(self) -> int:
@@ -32,7 +34,8 @@ class TrainingLoader:
 
     def _batches(self) -> Iterator[Batch]:
         """The epoch is read with the first batch, since Lightning sets it after it has asked for the iterator."""
-        for batch in self.feed(self.sampler.batches(self._dealt)):
+        indices, first = self.sampler.batches(self._dealt), self.sampler.epoch * len(self) + self._dealt
+        for batch in self.crops(self.feed, indices, first) if self.crops else self.feed(indices):
             self._dealt += 1
             yield batch
         self.sampler.set_epoch(self.sampler.epoch + 1)  # for a loop of the user's own

@@ -5,18 +5,18 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
-import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
 
 from mtl_sed.core.errors import UserError
 from mtl_sed.core.features import FeatureSettings
-from mtl_sed.core.labels import LABEL_KINDS, LabelKind
+from mtl_sed.core.labels import LabelKind
 from mtl_sed.core.tasks import Tags, Task
 from mtl_sed.data.clip_set import SCORING_BATCH, ClipSet, FrameGrid
+from mtl_sed.data.crops import Crops
 from mtl_sed.data.feeds import feed_for
 from mtl_sed.data.loaders import ScoringLoader, TrainingLoader
-from mtl_sed.data.sampler import QuotaSampler, balancing_repeats
+from mtl_sed.data.sampler import QuotaSampler, Sampling
 from mtl_sed.datasets.corpus import Corpus, Source
 from mtl_sed.nn.network import Network
 
@@ -54,16 +54,14 @@ class CorpusDataModule(LightningDataModule):
         tasks: Mapping[str, Task],
         features: FeatureSettings,
         grid: FrameGrid,
-        quotas: Mapping[LabelKind, int],
-        balance_classes: bool,
-        seed: int,
+        sampling: Sampling,
         cache_dir: Path,
     ) -> None:
         """The first task is the main one. A tagger is validated on the held-out weak clips, if there are any."""
         super().__init__()
         self.corpus = corpus = corpus.in_clips(features.clip_seconds).without_leaks()
         self.tasks, self.features, self.grid, self.cache_dir = tasks, features, grid, cache_dir
-        drawn = require_trainable(corpus, quotas)
+        drawn = require_trainable(corpus, sampling.quotas)
         self.has_enough_tags = tags_suffice(drawn, corpus.event_classes)
         tagged = corpus.tag_validation
         tagged = tagged if tagged and any(clip.tags for clip in tagged.clips) else None
@@ -75,11 +73,9 @@ class CorpusDataModule(LightningDataModule):
         self.validation = self._clip_set(self.validation_source)
         self.tag_validation = self._clip_set(tagged) if tagged else None
         self.training = self._clip_set(*drawn)
-        pools = {kind: np.flatnonzero(self.training.kinds == index) for index, kind in enumerate(LABEL_KINDS)}
-        if balance_classes:
-            clips = self.training.clips
-            pools = {kind: pool.repeat(balancing_repeats([clips[i] for i in pool])) for kind, pool in pools.items()}
-        self.sampler = partial(QuotaSampler, pools, quotas, seed)
+        pools = sampling.pools(self.training.clips, self.training.kinds)
+        self.sampler = partial(QuotaSampler, pools, sampling.quotas, sampling.seed)
+        self.crops = Crops(self.training, features.clip_seconds, sampling.seed) if sampling.random_crops else None
 
     def require_fit_for(self, network: Network) -> None:
         tasks = {name: task.spec for name, task in self.tasks.items()}
@@ -98,7 +94,7 @@ class CorpusDataModule(LightningDataModule):
 
     def train_dataloader(self) -> TrainingLoader:
         sampler = self.sampler(repeats=bool(getattr(self.trainer, "overfit_batches", 0)))
-        return TrainingLoader(self.training, sampler, feed_for(self.training, self._device))
+        return TrainingLoader(self.training, sampler, feed_for(self.training, self._device), self.crops)
 
     def val_dataloader(self) -> ScoringLoader:
         return self._scoring_loader(self.validation)

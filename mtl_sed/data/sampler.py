@@ -4,12 +4,39 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field, NonNegativeInt
 
 from mtl_sed.core.labels import LABEL_KINDS, Clip, LabelKind
+from mtl_sed.core.parts import unless_empty
+from mtl_sed.core.settings import Settings
 
 USUAL_REPEATS, MOST_REPEATS = 4, 20
+
+
+class Sampling(Settings):
+    """How training clips are drawn."""
+
+    seed: NonNegativeInt
+    quotas: dict[LabelKind, NonNegativeInt]
+    balance_classes: bool = False
+    event_share: Annotated[float, Field(ge=0, lt=1)] = unless_empty(float)  # the least, of the strongly labelled clips
+    random_crops: bool = unless_empty(bool)
+
+    def pools(self, clips: Sequence[Clip], kinds: np.ndarray) -> dict[LabelKind, np.ndarray]:
+        """For each kind, the index of each of its clips, as often as a pass takes it."""
+        pools = {}
+        for index, kind in enumerate(LABEL_KINDS):
+            pool = np.flatnonzero(kinds == index)
+            members = [clips[member] for member in pool.tolist()]
+            repeats = balancing_repeats(members) if self.balance_classes else np.ones(len(pool), int)
+            if (has_events := np.array([bool(clip.events) for clip in members], bool)).any():
+                wanted = repeats[~has_events].sum() * self.event_share / (1 - self.event_share)
+                repeats[has_events] *= max(1, math.ceil(wanted / repeats[has_events].sum()))
+            pools[kind] = pool.repeat(repeats)
+        return pools
 
 
 class QuotaSampler:

@@ -18,7 +18,7 @@ class Scaling(nn.Module):
     def __init__(self, settings: NetworkSettings) -> None:
         super().__init__()
         self.db_range = settings.features.db_range
-        self.contrast = settings.contrast
+        self.contrast, self.any_gain = settings.contrast, settings.any_gain
         self.by_clip = settings.scaling == "clip_range"
         self.norm = nn.BatchNorm1d(settings.features.bands) if settings.scaling == "batch_norm" else None
         self.register_buffer("mean", torch.zeros(settings.features.bands))
@@ -26,13 +26,20 @@ class Scaling(nn.Module):
 
     def forward(self, mels: Tensor) -> Tensor:
         """(clips, bands, frames) -> (clips, channels, bands, frames). In memory the channels are last, for speed."""
-        levels = decibels(mels, self.db_range).to(self.mean.dtype)
+        levels = decibels(self._at_usual_level(mels) if self.any_gain else mels, self.db_range).to(self.mean.dtype)
         scaled = self._scaled(levels)
         if not self.contrast:
             return scaled[..., None].movedim(-1, 1)
         heard = (levels.amax(1, keepdim=True) > self.db_range[0] + SILENCE_MARGIN_DB).to(scaled.dtype)  # not padding
         mean = (scaled * heard).sum(2, keepdim=True) / heard.sum(2, keepdim=True).clamp(min=1)
         return torch.stack([scaled, (scaled - mean) * heard], -1).movedim(-1, 1)
+
+    def _at_usual_level(self, mels: Tensor) -> Tensor:
+        """A clip's level is the geometric mean of its frames', without those of digital silence, such as padding."""
+        frames = mels.float().mean(1, keepdim=True)
+        heard = (frames > 0).float()
+        level = ((frames + (1 - heard)).log().sum(2, keepdim=True) / heard.sum(2, keepdim=True).clamp(min=1)).exp()
+        return mels * ((10 ** (self.mean / 20)).mean() / level)
 
     def _scaled(self, levels: Tensor) -> Tensor:
         if self.norm:

@@ -28,6 +28,7 @@ class NetworkSettings(Settings):
     features: FeatureSettings
     scaling: Literal["training_set", "clip_range", "batch_norm"]
     contrast: bool = False  # a second input channel: each band less its mean over the clip
+    any_gain: bool = unless_empty(bool)  # each clip is first brought to the training set's level
     shared: StackSettings
     frame_branch: StackSettings
     clip_branch: StackSettings

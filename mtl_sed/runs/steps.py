@@ -53,8 +53,7 @@ class SoundDataModule(CorpusDataModule):
             corpus = with_pseudo_labels(corpus, pseudo_labels, config.pseudo_labels.quota)
         groups = ranks.on_first(partial(groups_of, prepared, corpus))
         tasks, model = build_tasks(config, corpus, groups.members), config.model
-        sampling = config.quotas, config.balance_classes, config.seed
-        data = cls(corpus, tasks, model.features, FrameGrid.of(model), *sampling, config.cache_dir)
+        data = cls(corpus, tasks, model.features, FrameGrid.of(model), config, config.cache_dir)
         data.groups = groups
         require_targets(config, data.training)
         return data

@@ -7,11 +7,11 @@ from pydantic import Field, NonNegativeInt, model_validator
 from torch import nn
 
 from mtl_sed.core.errors import nearest, some
-from mtl_sed.core.labels import LabelKind
 from mtl_sed.core.parts import Parts, unless_empty
 from mtl_sed.core.settings import AbsolutePath, Settings
 from mtl_sed.core.tasks import BUILT_IN_TASKS
 from mtl_sed.data.augment.chain import AugmentSettings
+from mtl_sed.data.sampler import Sampling
 from mtl_sed.nn.network import NetworkSettings
 from mtl_sed.scoring.selection import TASK_OF_METRIC, SelectionSettings
 from mtl_sed.scoring.tuning import TuningSettings
@@ -56,12 +56,10 @@ class SystemSettings(Learning):
         return self.weighting.task_weights(self.tasks)
 
 
-class Recipe(Learning):
+class Recipe(Learning, Sampling):
     """A two-stage run has two."""
 
     task: Parts  # the classes of a user's own tasks, by their names in `tasks`
-    quotas: dict[LabelKind, NonNegativeInt]
-    balance_classes: bool = False
     pretrained: str | None
     start_at_priors: bool = unless_empty(bool)  # each frame output starts at how often its class is active
     trainer: TrainerSettings
