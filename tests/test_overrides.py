@@ -14,6 +14,7 @@ from omegaconf.basecontainer import BaseContainer
 from mtl_sed import UserError, load_config
 from mtl_sed.commands.hydra import apps as hydra_apps
 from mtl_sed.commands.hydra.experiments import changes_from_experiment
+from mtl_sed.commands.hydra.overrides import lenient_help
 from mtl_sed.commands.hydra.trials import Trials
 from mtl_sed.runs.config import RunConfig
 from mtl_sed.runs.folder import RunFolder
@@ -240,7 +241,8 @@ def test_load_config_and_a_users_hydra_application_leave_each_other_alone(tmp_pa
 
     quiet = ["hydra/job_logging=none", "hydra/hydra_logging=none", f"hydra.sweep.dir={tmp_path}"]
     monkeypatch.setattr(sys, "argv", ["app", "-m", "size=2,3", "hydra.job.name=app", *quiet])
-    application()
+    with lenient_help():  # Hydra 1.3.8 does not start on Python 3.14 without it.
+        application()
     assert found == [(2, "theirs", "app", 0), (3, "theirs", "app", 1)]
 
 
