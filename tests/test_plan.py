@@ -102,6 +102,11 @@ def test_each_output_starts_at_how_often_its_class_is_active(tmp_path):
         assert network.branches["events"].head.frames.bias.sigmoid().tolist() == pytest.approx([0.2, 0.2], abs=0.02)
 
 
+def test_the_cache_of_short_files_is_no_larger_than_their_audio(tmp_path):
+    data = make_data(make_config(*RECIPE, *write_calls(tmp_path, 16000, (700, 2500), 0.2, seconds=1)))
+    assert data.training.entries[0].path.stat().st_size < 2 * 16000 * len(data.training)
+
+
 def test_a_file_with_only_tags_stays_in_one_clip():
     assert planned(replace(Measures(0.02, 0.03, 0.05), uncut_file=4), {"bands": 64}, 2)["clip_seconds"].value >= 4
 

@@ -1,6 +1,0 @@
-defaults:
-  - warp
-  - _self_
-
-band_shift:
-  whole_bands: true
