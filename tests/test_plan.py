@@ -26,7 +26,7 @@ pytestmark = pytest.mark.usefixtures("quick_scoring")
 RECIPE = ["experiment=planned"]
 
 
-def write_calls(folder, rate, hertz, length, seconds, files=8):
+def write_calls(folder, rate, hertz, length, seconds, files=8, levels=(0.2, 0.2)):
     """Four tones a file, of two classes, in faint noise. Returns the overrides that read them."""
     (folder / "audio").mkdir(parents=True)
     rng, rows, slot = np.random.default_rng(0), [], seconds / 4
@@ -36,7 +36,7 @@ def write_calls(folder, rate, hertz, length, seconds, files=8):
             start = round((index * slot + rng.uniform(0.1, 0.9) * (slot - length)) * rate)
             time, label = np.arange(round(length * rate)) / rate, (number + index) % 2
             fade = np.minimum(1, 8 * np.minimum(time, length - time) / min(length, 0.2))
-            audio[start : start + len(time)] += 0.2 * fade * np.sin(2 * np.pi * hertz[label] * time)
+            audio[start : start + len(time)] += levels[label] * fade * np.sin(2 * np.pi * hertz[label] * time)
             rows.append((f"{number}.wav", start / rate, start / rate + length, f"c{label}"))
         soundfile.write(folder / "audio" / f"{number}.wav", audio, rate)
     write_table(folder / "events.tsv", EVENT_COLUMNS, rows)
@@ -69,6 +69,16 @@ def test_events_of_any_length_and_pitch_are_found_whole(name, tmp_path):
     dataset, steps = write_calls(tmp_path, **CASES[name]), 240 if name == "minutes" else 120
     metrics = train(make_config(*RECIPE, *dataset, f"trainer.max_steps={steps}", f"run_dir={tmp_path}/run"))
     assert metrics["event_f1"] == 1
+
+
+@pytest.mark.slow
+def test_classes_that_differ_only_in_level_are_told_apart_at_any_gain(tmp_path):
+    dataset = write_calls(tmp_path, 16000, (700, 700), 0.2, seconds=2, levels=(0.2, 0.02))
+    assert train(make_config(*RECIPE, *dataset, "trainer.max_steps=120", f"run_dir={tmp_path}/run"))["event_f1"] == 1
+    detector, (audio, rate) = Detector.load(tmp_path / "run"), soundfile.read(tmp_path / "audio/0.wav")
+    usual, quiet = (detector(gain * audio, rate, float32=True).events for gain in (1, 0.03))
+    assert [event.label for event in quiet] == [event.label for event in usual] == ["c0", "c1", "c0", "c1"]
+    np.testing.assert_allclose([event[1:3] for event in quiet], [event[1:3] for event in usual], atol=0.002)
 
 
 seconds = st.floats(-3, 3).map(lambda exponent: 10**exponent)
