@@ -106,6 +106,6 @@ def test_contrast_ignores_a_fixed_filter_and_the_padding():
 @pytest.mark.parametrize("gain", [0.001, 30])
 def test_any_gain_gives_the_same_input_and_ignores_padding(gain):
     scaling, mels = make_network("+model.any_gain=true", "model.contrast=true").scaling, make_batch([0, 0]).mels
-    padded = torch.nn.functional.pad(gain * mels, (0, 50))
+    padded = torch.nn.functional.pad(gain * mels, (0, 50), value=1e-9)
     torch.testing.assert_close(scaling(padded)[..., :-50], scaling(mels), rtol=0, atol=1e-3)
     assert scaling(0 * mels).isfinite().all()

@@ -7,6 +7,7 @@ from mtl_sed.core.features import decibels
 from mtl_sed.nn.settings import NetworkSettings
 
 SILENCE_MARGIN_DB = 0.1
+FAINTEST = 1e-5  # of the loudest frame. Under it there is only rounding, such as a codec leaves in silence.
 
 
 class Scaling(nn.Module):
@@ -37,7 +38,7 @@ class Scaling(nn.Module):
     def _at_usual_level(self, mels: Tensor) -> Tensor:
         """A clip's level is the geometric mean of its frames', without those of digital silence, such as padding."""
         frames = mels.float().mean(1, keepdim=True)
-        heard = (frames > 0).float()
+        heard = (frames > FAINTEST * frames.amax(2, keepdim=True)).float()
         level = ((frames + (1 - heard)).log().sum(2, keepdim=True) / heard.sum(2, keepdim=True).clamp(min=1)).exp()
         return mels * ((10 ** (self.mean / 20)).mean() / level)
 
