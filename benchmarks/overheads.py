@@ -50,7 +50,7 @@ def corpora(scratch: Path) -> Iterator[Row]:
     finished = run_cli("train", *command[1:], f"run_dir={run}", *limits)
     curves = read_curves(run / "logs")
     step = statistics.median([*curves["train/step_seconds"].values()][1:])
-    validating = curves["validation_seconds"][steps]
+    validating = curves["validation/seconds"][steps]
     yield Row(f"fdy_mtl step, batch 48, {clips}", "ms a clip", 1000 * step / 48, gigabytes=(finished.gigabytes,))
     training, rest = 200 * 118 * step, finished.seconds - steps * step + 199 * validating
     yield Row("200 epochs on them, projected", "minutes", (training + rest) / 60)
