@@ -136,7 +136,7 @@ def test_the_advice_works(settings, shared_trials, start, wrong, advice):
         ("train zzzz=1", "`mtl-sed train --help` lists the settings"),
         ("train +trainer.zzzz=1", "trainer.zzzz is not a setting, unlike accelerator"),
         ("train model.frame_branch.kernel=[4,4]", "+model.frame_branch.kernel=... with another value"),
-        ("train augment=null", "choose from mixup, none"),
+        ("train augment=null", "choose from filter, mixup, none"),
         ("train +stage1.seed=2", "add stage1=cnn14"),
         ("train hello", "KEY=VALUE"),
         ("train --frob", "KEY=VALUE"),
