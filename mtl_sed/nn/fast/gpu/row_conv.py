@@ -29,19 +29,19 @@ class RowConv(torch.autograd.Function):
         return _convolved(grad_y, kernels, is_adjoint=True), _kernels_gradient(x, grad_y)
 
 
-def _convolved(x: Tensor, kernels: Tensor, is_adjoint: bool, **tuning: int) -> Tensor:
+def _convolved(x: Tensor, kernels: Tensor, is_adjoint: bool) -> Tensor:
     clips, bands, frames, inputs = x.shape
     y = x.new_empty(clips, bands, frames, outputs := kernels.shape[-2 if is_adjoint else -1])
-    tile = {"height": 64, "width": min(128, side(outputs)), "depth": min(64, side(inputs)), "num_stages": 3} | tuning
+    tile = {"height": 64, "width": min(128, side(outputs)), "depth": min(64, side(inputs)), "num_stages": 3}
     programs = clips * bands * triton.cdiv(frames, tile["height"]) * triton.cdiv(outputs, tile["width"])
     launch(_convolve, programs, x, kernels, y, bands, frames, inputs, outputs, is_adjoint, **tile)
     return y
 
 
-def _kernels_gradient(x: Tensor, grad_y: Tensor, **tuning: int) -> Tensor:
+def _kernels_gradient(x: Tensor, grad_y: Tensor) -> Tensor:
     clips, bands, frames, inputs = x.shape
     grad = x.new_empty(clips, bands, 3, 3, inputs, outputs := grad_y.shape[-1])
-    tile = {"height": 64, "width": min(128, side(outputs)), "depth": 32, "num_stages": 3} | tuning
+    tile = {"height": 64, "width": min(128, side(outputs)), "depth": 32, "num_stages": 3}
     programs = clips * bands * triton.cdiv(9 * inputs, tile["height"]) * triton.cdiv(outputs, tile["width"])
     launch(_correlate, programs, x, grad_y, grad, bands, frames, inputs, outputs, **tile)
     return grad
