@@ -38,8 +38,8 @@ class Scaling(nn.Module):
     def _at_usual_level(self, mels: Tensor) -> Tensor:
         """A clip's level is the geometric mean of its frames', without those of digital silence, such as padding."""
         frames = mels.float().mean(1, keepdim=True)
-        heard = (frames > FAINTEST * frames.amax(2, keepdim=True)).float()
-        level = ((frames + (1 - heard)).log().sum(2, keepdim=True) / heard.sum(2, keepdim=True).clamp(min=1)).exp()
+        heard = frames > FAINTEST * frames.amax(2, keepdim=True)
+        level = (frames.where(heard, 1).log().sum(2, keepdim=True) / heard.sum(2, keepdim=True).clamp(min=1)).exp()
         return mels * ((10 ** (self.mean / 20)).mean() / level)
 
     def _scaled(self, levels: Tensor) -> Tensor:
