@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # sed_scores_eval compiles on install. Without a compiler, the tests that compare with it are skipped.
 EXTRAS := dev,onnx$(shell command -v cc >/dev/null && echo ,oracle)
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 .PHONY: install demo lint check test test-slurm bench
 

@@ -24,6 +24,7 @@ from tests.test_whole_files import EVENT_COLUMNS
 pytestmark = pytest.mark.usefixtures("quick_scoring")
 
 RECIPE = ["experiment=planned"]
+LIGHT = ["teacher=null", "quotas.strong=4"]  # A step then takes a third of the time.
 
 
 def write_calls(folder, rate, hertz, length, seconds, files=8, levels=(0.2, 0.2)):
@@ -67,14 +68,17 @@ def test_the_plan_hears_the_events_in_frames_and_clips_that_suit_them(case, tmp_
 def test_events_of_any_length_and_pitch_are_found_whole(name, tmp_path):
     """Events of minutes have the fewest edges in a batch, so their boundaries take the most steps to learn."""
     dataset, steps = write_calls(tmp_path, **CASES[name]), 240 if name == "minutes" else 120
-    metrics = train(make_config(*RECIPE, *dataset, f"trainer.max_steps={steps}", f"run_dir={tmp_path}/run"))
+    metrics = train(make_config(*RECIPE, *LIGHT, *dataset, f"trainer.max_steps={steps}", f"run_dir={tmp_path}/run"))
     assert metrics["event_f1"] == 1
 
 
 @pytest.mark.slow
 def test_classes_that_differ_only_in_level_are_told_apart_at_any_gain(tmp_path):
     dataset = write_calls(tmp_path, 16000, (700, 700), 0.2, seconds=2, levels=(0.2, 0.02))
-    assert train(make_config(*RECIPE, *dataset, "trainer.max_steps=120", f"run_dir={tmp_path}/run"))["event_f1"] == 1
+    assert (
+        train(make_config(*RECIPE, *LIGHT, *dataset, "trainer.max_steps=120", f"run_dir={tmp_path}/run"))["event_f1"]
+        == 1
+    )
     detector, (audio, rate) = Detector.load(tmp_path / "run"), soundfile.read(tmp_path / "audio/0.wav")
     usual, quiet = (detector(gain * audio, rate, float32=True).events for gain in (1, 0.03))
     assert [event.label for event in quiet] == [event.label for event in usual] == ["c0", "c1", "c0", "c1"]
