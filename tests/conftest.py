@@ -57,6 +57,12 @@ def quick_scoring(monkeypatch):
 
 
 @pytest.fixture
+def no_drawing(quick_scoring, monkeypatch):
+    """For tests that are not about a run's results. Drawing its plots takes longer than a few steps do."""
+    monkeypatch.setattr("mtl_sed.reporting.plots.save", lambda figure, path: None)
+
+
+@pytest.fixture
 def server(tmp_path, monkeypatch):
     """Serves its `folder` on loopback at its `url`, and lists its `requests`."""
     folder, requests = tmp_path / "served", []

@@ -9,7 +9,7 @@ import time
 import torch
 
 from mtl_sed.commands.cli import main
-from mtl_sed.reporting import results
+from mtl_sed.reporting import plots, results
 from tests.factories import PROJECT, TINY_BATCH, TINY_CORPUS
 
 TINY = [*TINY_CORPUS, *TINY_BATCH, "trainer.accelerator=cpu", "trainer.check_val_every_n_epoch=1"]  # 4 steps an epoch
@@ -41,6 +41,7 @@ def fork(function, *arguments, **variables):
 def _call(function, arguments, environment):
     os.environ.update(environment)
     results.EXAMPLE_CLIPS = 0
+    plots.save = lambda figure, path: None  # Drawing takes longer than a few steps do.
     function(*arguments)
 
 

@@ -18,7 +18,7 @@ from mtl_sed.runs.preparation import Preparation
 from mtl_sed.runs.resuming import has_finished
 from tests.factories import PROJECT, TINY_BATCH, TINY_CORPUS, make_config, tones, write_tones
 
-pytestmark = pytest.mark.usefixtures("quick_scoring")
+pytestmark = pytest.mark.usefixtures("no_drawing")
 
 EVENT_COLUMNS = ("filename", "onset", "offset", "event_label")
 QUICK = ["experiment=fdy", "model=small", "trainer.max_steps=1", "post_processing.search_up_to=null", *TINY_BATCH]

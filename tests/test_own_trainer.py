@@ -15,7 +15,7 @@ from mtl_sed.reporting.curves import read_curves
 from tests.factories import PROJECT, TINY_BATCH, TINY_CORPUS
 from tests.processes import checkpoint, finish, start
 
-pytestmark = pytest.mark.usefixtures("quick_scoring")
+pytestmark = pytest.mark.usefixtures("no_drawing")
 
 TINY = [*TINY_CORPUS, *TINY_BATCH, "dataset=synthetic", "trainer.accelerator=cpu", "trainer.precision=32"]  # 4 steps
 RANDOM = ["model.conv_dropout=0.5", "optimizer.ramp_epochs=2"]

@@ -16,7 +16,7 @@ from mtl_sed.scoring.selection import SelectionSettings
 from tests.processes import assert_same_run, checkpoint
 from tests.test_training import at_step, tiny
 
-pytestmark = pytest.mark.usefixtures("quick_scoring")
+pytestmark = pytest.mark.usefixtures("no_drawing")
 
 
 @pytest.mark.slow
