@@ -8,8 +8,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mtl_sed.core.features import FeatureSettings, MelMagnitudes
 from mtl_sed.nn.blocks import GatedPool, MaxBlock, PaddedConv
 from mtl_sed.nn.dynamic_conv import FrequencyDynamicConv
+from mtl_sed.nn.fast.mels import FastMelMagnitudes
 from mtl_sed.nn.fast.swap import FAST_FORMS, use_fast_forms, use_plain_forms
 from mtl_sed.nn.gru import BiGru
 from tests.factories import DEVICES, make_batch, make_network
@@ -190,3 +192,11 @@ def test_dropout_hits_every_channel_at_its_rate_and_keeps_the_mean(rate, device)
     assert (dropped == 0).float().mean((0, 2, 3)).tolist() == pytest.approx([rate] * 8, abs=0.01)
     torch.testing.assert_close(dropped, (dropped != 0) * layer(y) / (1 - rate))
     assert not torch.equal(dropped, again)
+
+
+@given(st.integers(1, 40), st.integers(16, 300), st.integers(1, 200), st.integers(1, 900), st.sampled_from([1, 2]))
+def test_the_fast_mels_are_the_plain_ones(bands, window_size, hop, samples, power):
+    sizes = {"sample_rate": 1000, "clip_seconds": 0.7, "window_size": window_size, "hop": hop, "bands": bands}
+    band = {"lowest_hz": 20, "highest_hz": 450, "mel_scale": "htk", "db_range": (-50, 80)}
+    features, waveform = FeatureSettings(window="hann", power=power, **sizes, **band), torch.randn(samples)
+    torch.testing.assert_close(FastMelMagnitudes(features)(waveform), MelMagnitudes(features)(waveform))

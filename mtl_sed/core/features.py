@@ -74,19 +74,27 @@ class MelMagnitudes(torch.nn.Module):
         filters = mel_filters(bins, settings.bands, *band, settings.sample_rate, settings.mel_scale)
         self.register_buffer("window", WINDOWS[settings.window](settings.window_size))
         self.register_buffer("filters", filters)
-        passed = [group.any(0).nonzero().flatten().tolist() or [0] for group in self.filters.split(BANDS_TOGETHER)]
-        self._passbands = [slice(bins[0], bins[-1] + 1) for bins in passed]
+        self._passbands = self.passbands(BANDS_TOGETHER)
+
+    def passbands(self, bands: int) -> list[slice]:
+        """The frequencies that each group of so many bands lets through."""
+        passed = [group.any(0).nonzero().flatten().tolist() or [0] for group in self.filters.split(bands)]
+        return [slice(bins[0], bins[-1] + 1) for bins in passed]
 
     def forward(self, waveform: Tensor) -> Tensor:
         """(..., samples), zero-padded or cut to one clip -> (..., bands, frames)."""
-        waveform = torch.nn.functional.pad(waveform, (0, self.settings.clip_samples - waveform.shape[-1]))
-        centred = torch.nn.functional.pad(waveform[..., None, :], [self.settings.window_size // 2] * 2, "reflect")
-        spectrum = self.powers(centred[..., 0, :])
+        spectrum = self.powers(self.centred(waveform))
         if self.settings.power == 1:
             spectrum = spectrum.sqrt_()
         groups = zip(self.filters.split(BANDS_TOGETHER), self._passbands, strict=True)
         mels = torch.cat([filters[:, bins] @ spectrum[..., bins, :] for filters, bins in groups], -2)
         return mels.sqrt() if self.settings.power == 2 else mels
+
+    def centred(self, waveform: Tensor) -> Tensor:
+        """One clip, with half a window mirrored at each end."""
+        clip = torch.nn.functional.pad(waveform, (0, self.settings.clip_samples - waveform.shape[-1]))
+        half = self.settings.window_size // 2
+        return torch.cat([clip[..., 1 : half + 1].flip(-1), clip, clip[..., -half - 1 : -1].flip(-1)], -1)
 
     def powers(self, waveform: Tensor) -> Tensor:
         """(..., samples) -> (..., frequencies, frames)."""

@@ -16,11 +16,12 @@ from filelock import FileLock
 from tqdm import tqdm
 
 from mtl_sed.core.cores import sharing_cores
-from mtl_sed.core.features import FeatureSettings, MelMagnitudes, as_stored, decibels, frames_covering
+from mtl_sed.core.features import FeatureSettings, as_stored, decibels, frames_covering
 from mtl_sed.core.labels import Clip
 from mtl_sed.io.audio import audio_seconds, measure_all, read_spans, usable_seconds
 from mtl_sed.io.digests import digests_of
 from mtl_sed.io.files import replacing
+from mtl_sed.nn.fast.mels import FastMelMagnitudes
 
 CACHE_VERSION = 3  # raise it when an entry's content changes
 STORED = np.dtype(np.float16)
@@ -103,7 +104,7 @@ def band_statistics(entries: Sequence[CachedMels]) -> tuple[np.ndarray, np.ndarr
 def _build(clips: Sequence[Clip], settings: FeatureSettings, title: str, file: BinaryIO) -> dict[str, Any]:
     file_seconds = cache(audio_seconds)
     seconds = measure_all(lambda clip: usable_seconds(clip, file_seconds(clip.audio), settings.clip_seconds), clips)
-    transform = MelMagnitudes(settings)
+    transform = FastMelMagnitudes(settings)
 
     def extract(indices: list[int]) -> list[tuple[np.ndarray, np.ndarray]]:
         spans = [(clips[index].start, min(seconds[index], settings.clip_seconds)) for index in indices]

@@ -35,6 +35,7 @@ from mtl_sed.detection.result import BOUNDARIES, EVENTS, Detection, Piece
 from mtl_sed.detection.tracks import FrameTracks, RawTracks
 from mtl_sed.io.files import read_json, write_json
 from mtl_sed.nn.blocks import Cnn14Block
+from mtl_sed.nn.fast.mels import FastMelMagnitudes
 from mtl_sed.nn.network import Network
 from mtl_sed.nn.precision import has_bfloat16
 from mtl_sed.nn.settings import NetworkSettings
@@ -134,7 +135,7 @@ class Detector(BaseDetector):
 
     @cached_property
     def _front_end(self) -> MelMagnitudes:
-        return MelMagnitudes(self.network.settings.features)
+        return FastMelMagnitudes(self.network.settings.features)
 
     def _pipeline(self, float32: bool) -> Pipeline:
         device = self.network.scaling.mean.device

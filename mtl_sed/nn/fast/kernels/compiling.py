@@ -30,12 +30,22 @@ def suits_kernels(tensor: Tensor) -> bool:
 
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """Its `prange` loop runs on PyTorch's number of threads. Tensors arrive as arrays, and bfloat16 as uint16."""
+    return _on_tensors(function, PRANGE_ALONE)
+
+
+def serial_kernel(function: Callable[..., None]) -> Callable[..., None]:
+    """One that runs in its caller's thread, so that any number of threads may call it at once."""
+    return _on_tensors(function, None)
+
+
+def _on_tensors(function: Callable[..., None], parallel: ParallelOptions | None) -> Callable[..., None]:
     function.__qualname__ += f"_{EDITION:x}"
-    compiled = _compile(function, parallel=PRANGE_ALONE, nogil=True, cache=True)
+    compiled = _compile(function, parallel=parallel or False, nogil=True, cache=True)
 
     @wraps(function)
     def run(*arguments: Any) -> None:
-        _use_pytorchs_threads()
+        if parallel:
+            _use_pytorchs_threads()
         compiled(*(_array(each) if isinstance(each, Tensor) else each for each in arguments))
 
     return run
