@@ -83,6 +83,8 @@ def fit(
         if not system.selection.is_current(system.steps, data.validation):
             trainer.validate(system, data, verbose=False)
             last.save(trainer)
+    for optimizer in trainer.optimizers:  # Its state is twice the network's size, and scoring needs the room.
+        optimizer.state.clear()
     if signal := ranks.highest(stopping.received())[0]:  # It came during the last validation.
         raise stopping.Stopped(signal)
 
