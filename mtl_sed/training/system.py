@@ -284,7 +284,9 @@ class MultiTaskSystem(LightningModule):
         """
         if stream and self._graphed:
             return
-        torch.manual_seed(int(np.random.SeedSequence([self.settings.seed, self.batches, stream]).generate_state(1)[0]))
+        # Seeding a GPU that is not in use would queue the call, with a slow record of the stack.
+        seed = torch.default_generator.manual_seed if self.device.type == "cpu" else torch.manual_seed
+        seed(int(np.random.SeedSequence([self.settings.seed, self.batches, stream]).generate_state(1)[0]))
 
     @contextmanager
     def _as_compiled(self) -> Iterator[None]:

@@ -17,4 +17,5 @@ class FastDropout(nn.Dropout):
             return super().forward(input)
         numbers = input.new_empty(math.ceil(input.numel() / 4), dtype=torch.int64).random_(-(2**63), None)
         words = numbers.view(torch.int16).as_strided(input.shape, torch.empty_like(input, device="meta").stride())
-        return (input * (WORDS / (WORDS - dropped))).masked_fill_(words < dropped - WORDS // 2, 0)
+        kept = words.float().ge_(dropped - WORDS // 2).to(input.dtype)  # A mask of booleans takes twice as long.
+        return input * kept.mul_(WORDS / (WORDS - dropped))
