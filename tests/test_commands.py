@@ -128,6 +128,7 @@ def test_evaluate_names_a_folder_that_is_no_run(tmp_path, command):
         ("commands.report", "torch hydra"),
         ("commands.check", "torch"),
         ("detection.detector", "pytorch_lightning hydra"),
+        ("commands.ensemble", "pytorch_lightning"),
         ("runs.steps", "psds_eval sed_eval"),
     ],
 )

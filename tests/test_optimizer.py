@@ -7,8 +7,8 @@ from pytorch_lightning.callbacks import Timer
 from mtl_sed import train
 from mtl_sed.core.errors import UserError
 from mtl_sed.reporting.curves import read_curves
-from mtl_sed.training.optimizer import MOMENTUM, Muon, OptimizerSettings
-from mtl_sed.training.schedule import FittedSchedule, progress
+from mtl_sed.training.optimizer import MOMENTUM, FittedSchedule, Muon, OptimizerSettings
+from mtl_sed.training.schedule import progress
 from tests.factories import make_config, make_network
 from tests.test_training import tiny
 

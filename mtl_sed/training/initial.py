@@ -4,7 +4,7 @@ import logging
 import math
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -12,13 +12,15 @@ from mtl_sed.core.errors import UserError, some
 from mtl_sed.core.parts import modules_of
 from mtl_sed.core.settings import dotted
 from mtl_sed.data.cache import band_statistics
-from mtl_sed.data.module import CorpusDataModule
 from mtl_sed.detection.detector import Detector
 from mtl_sed.nn.encoder_settings import EncoderSpec
 from mtl_sed.nn.network import Network, NetworkSettings
 from mtl_sed.nn.pretrained import Cnn14Weights
 from mtl_sed.nn.transfer import transfer
 from mtl_sed.training.recipe import WeightedRecipe
+
+if TYPE_CHECKING:
+    from mtl_sed.data.module import CorpusDataModule
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +43,7 @@ def with_its_front_end(recipe: WeightedRecipe) -> NetworkSettings:
     return recipe.model.model_copy(update={"features": features})
 
 
-def initial_network(recipe: WeightedRecipe, data: CorpusDataModule) -> Network:
+def initial_network(recipe: WeightedRecipe, data: "CorpusDataModule") -> Network:
     model = recipe.model if recipe.model.features == data.features else with_its_front_end(recipe)
     if lacking := [name for name in recipe.task_weights if name not in data.tasks]:
         raise UserError(f"this data module has no targets for {some(lacking)}; make it from the same config")
@@ -74,7 +76,7 @@ def initial_network(recipe: WeightedRecipe, data: CorpusDataModule) -> Network:
 
 
 @torch.no_grad()
-def _start_at_priors(network: Network, data: CorpusDataModule) -> None:
+def _start_at_priors(network: Network, data: "CorpusDataModule") -> None:
     """From a score of 0.5, a rare class would spend most of a short run on learning that it is rare."""
     sampler, batches = data.sampler(), list[list[int]]()
     while len(batches) < PRIOR_BATCHES:

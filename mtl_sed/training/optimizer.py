@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat
+from pydantic import NonNegativeFloat, PositiveFloat, model_validator
 from torch import Tensor
 
 from mtl_sed.core.parts import Role
-from mtl_sed.core.settings import OpenSettings
+from mtl_sed.core.settings import OpenSettings, Probability, Settings
 from mtl_sed.nn.network import Network
-from mtl_sed.training.schedule import FittedSchedule
 
 MOMENTUM = 0.95
 ADAM_BETAS = (0.9, 0.99)  # beside Muon
@@ -22,6 +21,24 @@ NARROWEST_MATRIX = 16
 OPTIMIZER = Role(
     "An optimiser is a subclass of torch.optim.Optimizer that takes `params` and `lr`", torch.optim.Optimizer
 )
+
+
+class FittedSchedule(Settings):
+    """The rate rises linearly over the first share of a run, and falls to 0 over the last."""
+
+    rise: Probability
+    fall: Probability
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.rise + self.fall > 1:
+            raise ValueError("rise and fall are shares of the run, and add up to more than 1")
+        return self
+
+    def __call__(self, progress: float) -> float:
+        rising = progress / self.rise if self.rise else 1.0
+        falling = (1 - progress) / self.fall if self.fall else 1.0
+        return max(0.0, min(rising, falling, 1.0))
 
 
 class OptimizerSettings(OpenSettings):

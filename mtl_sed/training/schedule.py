@@ -1,33 +1,12 @@
 """How the learning rate and the consistency weight change over a run."""
 
 import math
-from typing import Self
 
-from pydantic import model_validator
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import Timer
 
 from mtl_sed.core.errors import UserError
-from mtl_sed.core.settings import Probability, Settings
 from mtl_sed.distributed import ranks
-
-
-class FittedSchedule(Settings):
-    """The rate rises linearly over the first share of a run, and falls to 0 over the last."""
-
-    rise: Probability
-    fall: Probability
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.rise + self.fall > 1:
-            raise ValueError("rise and fall are shares of the run, and add up to more than 1")
-        return self
-
-    def __call__(self, progress: float) -> float:
-        rising = progress / self.rise if self.rise else 1.0
-        falling = (1 - progress) / self.fall if self.fall else 1.0
-        return max(0.0, min(rising, falling, 1.0))
 
 
 def ramp(step: int, length: float) -> float:
