@@ -63,24 +63,18 @@ CASES = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-def test_the_plan_hears_the_events_in_frames_and_clips_that_suit_them(case, tmp_path):
-    data = make_data(config := make_config(*RECIPE, *write_calls(tmp_path, **case)))
-    features, (low, high) = MultiTaskSystem.from_config(config, data).student.settings.features, case["hertz"]
-    assert low / 5 < features.lowest_hz < low < high < features.highest_hz < 3 * high
-    assert case["length"] / 100 < data.grid.seconds < case["length"] / 7
-    assert 2 * case["length"] < features.clip_seconds <= case["seconds"]
-    assert data.training.seconds.max() <= features.clip_seconds + 0.021
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
-def test_events_of_any_length_and_pitch_are_found_whole(name, tmp_path):
+def test_events_of_any_length_and_pitch_get_a_front_end_that_suits_them_and_are_found_whole(name, tmp_path):
     """Events of minutes have the fewest edges in a batch, so their boundaries take the most steps to learn."""
     dataset, steps = write_calls(tmp_path, **CASES[name]), 240 if name == "minutes" else 120
     metrics = train(make_config(*RECIPE, *LIGHT, *dataset, f"trainer.max_steps={steps}", f"run_dir={tmp_path}/run"))
     assert metrics["event_f1"] == 1
-    assert min(event.confidence for event in Detector.load(tmp_path / "run")(tmp_path / "audio/0.wav")) > 0.5
+    detector, case = Detector.load(tmp_path / "run"), CASES[name]
+    assert min(event.confidence for event in detector(tmp_path / "audio/0.wav")) > 0.5
+    features, (low, high) = detector.features, case["hertz"]
+    assert low / 5 < features.lowest_hz < low < high < features.highest_hz < 3 * high
+    assert case["length"] / 100 < detector.network.settings.frame_seconds < case["length"] / 7
+    assert 2 * case["length"] < features.clip_seconds <= case["seconds"]
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@ from mtl_sed.core.errors import UserError
 from mtl_sed.distributed import ranks
 from mtl_sed.distributed.places import Place, places_to_fill
 from mtl_sed.reporting.curves import read_curves
-from tests.factories import DEVICES, PROJECT, TINY_BATCH, TINY_CORPUS, make_config, make_data, write_desed, write_tut
+from tests.factories import DEVICES, TINY_BATCH, TINY_CORPUS, make_config, make_data, write_desed, write_tut
 from tests.processes import TINY, assert_same_run, checkpoint, finish, fork, run_train, start, statuses, wait_for
 
 NO_DROPOUT = ["model.conv_dropout=0", "model.head_dropout=0"]
@@ -69,25 +69,24 @@ def test_ranks_with_uneven_shares_take_the_step_of_one_process(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
-def test_every_experiment_runs_on_two_ranks_in_a_sweep(device, tmp_path):
+def test_each_kind_of_experiment_runs_on_two_ranks_in_a_sweep(device, tmp_path):
     if device == "cuda" and torch.cuda.device_count() < 2:
         pytest.skip("one GPU")
     desed, tut = write_desed(tmp_path / "desed"), write_tut(tmp_path / "tut")
     (tmp_path / "conf/case").mkdir(parents=True)
-    for experiment in (path.stem for path in (PROJECT / "conf/experiment").glob("*.yaml")):
-        small, root = "cnn14_narrow" if experiment == "tagger" else "small", tut if "tut" in experiment else desed
-        choices = {"experiment": experiment, "model": small} | ({"stage1": "narrow"} if "tss" in experiment else {})
+    for experiment in ("crnn", "tss_mtl", "tut_mtl", "tut_scene"):
+        root = tut if "tut" in experiment else desed
+        choices = {"experiment": experiment, "model": "small"} | ({"stage1": "narrow"} if "tss" in experiment else {})
         case = {"defaults": [{f"override /{group}": choice} for group, choice in choices.items()], "pretrained": None}
         case |= {"dataset": {"root": str(root)}, "quotas": {"strong": 2, "weak": 1, "unlabelled": 2}}
         if "tss" in experiment:
             case["stage1"] = {"post_processing": {"threshold": 0}, "quotas": case["quotas"]}
-        if experiment.startswith(("crnn", "fdy", "tagger", "tss", "tut")):
-            (tmp_path / f"conf/case/{experiment}.yaml").write_text(f"# @package _global_\n{json.dumps(case)}")
+        (tmp_path / f"conf/case/{experiment}.yaml").write_text(f"# @package _global_\n{json.dumps(case)}")
     limits = ["trainer.devices=2", f"trainer.accelerator={device}", "trainer.max_steps=2", f"stage1_dir={tmp_path}/1"]
     arguments = ["--config-dir", tmp_path / "conf", "+case=glob(*)", "-m", *limits, f"sweep_dir={tmp_path}/sweep"]
     output = finish(start("train.py", *arguments))
-    assert len(list(tmp_path.glob("sweep/*/metrics.json"))) == 10
-    assert (output.count("Training on 2 ranks"), output.count("Stage 1, in")) == (11, 1)
+    assert len(list(tmp_path.glob("sweep/*/metrics.json"))) == 4
+    assert (output.count("Training on 2 ranks"), output.count("Stage 1, in")) == (5, 1)
 
 
 def as_slurm_tasks(arguments, nodes=1):

@@ -80,17 +80,16 @@ def test_jobs_side_by_side_save_their_step_when_the_sweep_is_stopped(send, stop,
 
 
 @pytest.mark.slow
-def test_jobs_run_side_by_side_each_on_a_gpu_of_its_own_and_are_found_under_other_names(tmp_path):
-    sweep = tmp_path / "données (1) lr=1"
-    arguments = ["-m", *TINY, "trainer.max_steps=1", "trainer.accelerator=auto", f"sweep_dir={sweep}"]
-    assert statuses(fork(run_train, *TINY, "trainer.max_steps=1", f"run_dir={sweep}/0_demo_alpha0.8_seed1")) == [0]
+def test_jobs_run_side_by_side_each_on_a_gpu_of_its_own_and_no_run_trains_twice(tmp_path):
+    """At alpha=1 the grouping is unused. The run with a rate of 0.01 has finished before, under another name."""
+    sweep, common = tmp_path / "données (1) lr=1", [*TINY, "trainer.max_steps=1", "alpha=1"]
+    assert statuses(fork(run_train, *common, f"run_dir={sweep}/earlier")) == [0]
+    arguments = ["-m", *common, "trainer.accelerator=auto", "optimizer.lr=0.1,0.01", "grouping=auto,random"]
     gpus = {"CUDA_VISIBLE_DEVICES": "98,99", "TMPDIR": str(tmp_path)}  # no machine has them, so jobs use the CPU
-    output = finish(start("train.py", *arguments, "hydra/launcher=gpus", "optimizer.lr=0.1,0.2,0.01", **gpus))
-    assert table_of(output) == {
-        "demo_alpha0.8_seed1_lr0.1": "finished",
-        "demo_alpha0.8_seed1_lr0.2": "finished",
-        "demo_alpha0.8_seed1_lr0.01": "skipped",
-    }
+    output = finish(start("train.py", *arguments, "hydra/launcher=gpus", f"sweep_dir={sweep}", **gpus))
+    outcomes = sorted(("lr0.1" in job, status) for job, status in table_of(output).items())
+    assert outcomes == [(False, "skipped"), (False, "skipped"), (True, "finished"), (True, "skipped")]
+    assert len(list(sweep.glob("demo*"))) == 1
     assert sorted(re.findall(r"Job [01] has GPU (\d+)", output)) == ["98", "99"]
 
 
@@ -141,14 +140,6 @@ def test_a_finished_run_on_other_labels_is_not_taken_for_this_one(tmp_path, comm
     assert "Skipped" in command("train", *arguments, f"dataset.root={write_tut(tmp_path / 'moved')}")
     with pytest.raises(SystemExit, match="finished run on other data"):
         command("train", *arguments, f"dataset.root={write_tut(tmp_path / 'other', seconds=22)}")
-
-
-@pytest.mark.slow
-def test_jobs_that_differ_in_an_unused_setting_train_once_even_side_by_side(tmp_path):
-    arguments = ["-m", *TINY, "trainer.max_steps=1", "alpha=1", "grouping=auto,random", f"sweep_dir={tmp_path}"]
-    output = finish(start("train.py", *arguments, "hydra/launcher=gpus", "hydra.launcher.n_jobs=2"))
-    assert sorted(table_of(output).values()) == ["finished", "skipped"]
-    assert len(list(tmp_path.glob("demo*"))) == 1
 
 
 @pytest.mark.slow
