@@ -15,8 +15,9 @@ from mtl_sed.io.polarity import inverted_channels
 LONGEST_CLIP = 1.5  # times clip_seconds: a little excess is cut off, and more is refused
 
 
-def audio_seconds(path: Path) -> float:
-    with opened(path) as file:
+def audio_seconds(path: Path, channel: int | None = None) -> float:
+    """A file that lacks the `channel` is refused."""
+    with opened(path, channel) as file:
         return file.frames / file.samplerate
 
 
@@ -40,15 +41,19 @@ def measure_all[Item](seconds_of: Callable[[Item], float], items: Iterable[Item]
     return seconds
 
 
-def read_mono(path: Path, sample_rate: int, start: float = 0.0, seconds: float | None = None) -> np.ndarray:
-    """The mean of the channels from `start` on, resampled, in float32."""
-    (mono,) = read_spans(path, sample_rate, [(start, seconds)])
+def read_mono(
+    path: Path, sample_rate: int, start: float = 0.0, seconds: float | None = None, channel: int | None = None
+) -> np.ndarray:
+    """One channel, or else the mean of all, from `start` on, resampled, in float32."""
+    (mono,) = read_spans(path, sample_rate, [(start, seconds)], channel)
     return mono
 
 
-def read_spans(path: Path, sample_rate: int, spans: Iterable[tuple[float, float | None]]) -> Iterator[np.ndarray]:
+def read_spans(
+    path: Path, sample_rate: int, spans: Iterable[tuple[float, float | None]], channel: int | None = None
+) -> Iterator[np.ndarray]:
     """Each start and length as `read_mono` gives it. Spans in a row need no seek, which in an MP3 is a scan."""
-    with opened(path) as file:
+    with opened(path, channel) as file:
         rate, length, position = file.samplerate, file.frames, 0
         for start, seconds in spans:
             if (first := round(start * rate)) != position:

@@ -8,11 +8,19 @@ from pathlib import Path
 
 from mtl_sed.core.errors import UserError
 from mtl_sed.io.audio_file import AudioFile, require_bearable_length
+from mtl_sed.io.channels import OneChannel
 from mtl_sed.io.sndfile import WAV_FORMATS, opened_by_libsndfile
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[AudioFile]:
+def opened(path: Path, channel: int | None = None) -> Iterator[AudioFile]:
+    """With all of its channels, or with the one of this number."""
+    with _opened_whole(path) as file:
+        yield file if channel is None else OneChannel(file, channel, path)
+
+
+@contextmanager
+def _opened_whole(path: Path) -> Iterator[AudioFile]:
     """libsndfile comes first, since it opens a file sooner and decodes whole blocks without holding the GIL."""
     _require_file(path)
     with opened_by_libsndfile(path) as file:

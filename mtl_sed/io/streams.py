@@ -13,6 +13,7 @@ import soxr
 from mtl_sed.core.errors import UserError
 from mtl_sed.io.audio import mix_down
 from mtl_sed.io.audio_file import require_bearable_length
+from mtl_sed.io.channels import OneChannel
 from mtl_sed.io.containers import opened
 
 BLOCK_SECONDS = 20
@@ -51,10 +52,11 @@ class Stream:
 
 
 @contextmanager
-def file_stream(path: Path) -> Iterator[Stream]:
+def file_stream(path: Path, channel: int | None = None) -> Iterator[Stream]:
     # A thread decodes the next block meanwhile.
-    with opened(path) as file, ThreadPoolExecutor(1) as reader:
-        size = block_frames(file.samplerate, file.channels)
+    with opened(path) as whole, ThreadPoolExecutor(1) as reader:
+        file = whole if channel is None else OneChannel(whole, channel, path)
+        size = block_frames(whole.samplerate, whole.channels)  # All channels are decoded.
 
         def blocks() -> Iterator[np.ndarray]:
             if 0 < file.expected_frames <= size:  # One block is not worth starting a thread.
