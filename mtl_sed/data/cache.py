@@ -103,8 +103,9 @@ def band_statistics(entries: Sequence[CachedMels]) -> tuple[np.ndarray, np.ndarr
 
 def _build(clips: Sequence[Clip], settings: FeatureSettings, title: str, file: BinaryIO) -> dict[str, Any]:
     file_seconds = cache(audio_seconds)
-    seconds = measure_all(lambda clip: usable_seconds(clip, file_seconds(clip.audio), settings.clip_seconds), clips)
-    transform = FastMelMagnitudes(settings)
+    usable = measure_all(lambda clip: usable_seconds(clip, file_seconds(clip.audio), settings.clip_seconds), clips)
+    seconds = [usable[clip] for clip in clips]
+    transform = MelMagnitudes(settings)
 
     def extract(indices: list[int]) -> list[tuple[np.ndarray, np.ndarray]]:
         spans = [(clips[index].start, min(seconds[index], settings.clip_seconds)) for index in indices]

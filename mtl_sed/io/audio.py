@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 import soxr
 
-from mtl_sed.core.errors import UserError, some
+from mtl_sed.core.errors import UserError
 from mtl_sed.core.labels import Clip
 from mtl_sed.io.containers import opened
 from mtl_sed.io.polarity import inverted_channels
+from mtl_sed.io.problems import Problems, gathering
 
 LONGEST_CLIP = 1.5  # times clip_seconds: a little excess is cut off, and more is refused
 
@@ -28,16 +29,17 @@ def usable_seconds(clip: Clip, file_seconds: float, clip_seconds: float) -> floa
     return seconds
 
 
-def measure_all[Item](seconds_of: Callable[[Item], float], items: Iterable[Item]) -> list[float]:
-    """Goes on past a broken file, so that all of them are named at once."""
-    seconds, problems = [], []
-    for item in items:
-        try:
-            seconds.append(seconds_of(item))
-        except UserError as error:
-            problems.append(str(error))
-    if problems:
-        raise UserError("mend or remove these audio files:\n  " + some(problems, 20, "\n  "))
+def measure_all[Item](
+    seconds_of: Callable[[Item], float], items: Iterable[Item], outer: Problems | None = None
+) -> dict[Item, float]:
+    """Goes on past a broken file, so that all of them are named at once: here, or among the `outer` problems."""
+    seconds = {}
+    with gathering(outer) as problems:
+        for item in items:
+            try:
+                seconds[item] = seconds_of(item)
+            except UserError as error:
+                problems.add(error, "mend or remove these audio files")
     return seconds
 
 

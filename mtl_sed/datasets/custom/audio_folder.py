@@ -12,6 +12,7 @@ from mtl_sed.core.errors import UserError, some
 from mtl_sed.core.labels import clip_name
 from mtl_sed.io.audio import audio_seconds, measure_all
 from mtl_sed.io.audio_file import warn_once
+from mtl_sed.io.problems import Problems
 from mtl_sed.io.recordings import recordings_under
 from mtl_sed.io.search import require_readable, suffix_of
 
@@ -75,7 +76,6 @@ class AudioFolder:
         return exact or [path for path in paths if path not in self._originals] or paths
 
 
-def measure(paths: Sequence[Path]) -> dict[Path, float]:
-    """Each file's seconds."""
-    shown = tqdm(paths, "Opening audio", unit="file", leave=False, delay=1)
-    return dict(zip(paths, measure_all(audio_seconds, shown), strict=True))
+def measure(paths: Sequence[Path], outer: Problems | None = None) -> dict[Path, float]:
+    """The seconds of each file that can be read."""
+    return measure_all(audio_seconds, tqdm(paths, "Opening audio", unit="file", leave=False, delay=1), outer)

@@ -1,11 +1,11 @@
 """What a user's tables say about each file in their folder."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from mtl_sed.core.errors import UserError, some
+from mtl_sed.core.errors import some
 from mtl_sed.core.labels import Event
 from mtl_sed.core.parts import unless_empty
 from mtl_sed.core.settings import AbsolutePath
@@ -13,7 +13,6 @@ from mtl_sed.datasets.custom.audio_folder import AudioFolder, measure
 from mtl_sed.datasets.custom.locating import Locator
 from mtl_sed.datasets.custom.sides import SPELLINGS
 from mtl_sed.io.annotations import event_rows, events_by_file, past_the_end, tag_rows, tags_by_file, value_rows
-from mtl_sed.io.audio import audio_seconds
 from mtl_sed.io.label_formats.marks import Row
 from mtl_sed.io.label_settings import LabelSettings
 from mtl_sed.io.problems import Problems, gathering
@@ -86,7 +85,7 @@ class OwnLabels:
             if (count := max(len(classes), len(set(scene_of.values())))) > MOST_CLASSES:
                 problems.add(f"the labels make {count:,} classes, and a dataset may have {MOST_CLASSES:,} at most")
 
-            seconds = _measured(sorted({*events_of, *tags_of, *scene_of}), problems)
+            seconds = measure(sorted({*events_of, *tags_of, *scene_of}), problems)
             lengths = {name: seconds[path] for name, path in timed_files.items() if path in seconds}
             timed = [row for row in timed if row.filename in lengths]
             problems.extend(past_the_end(timed, lengths.__getitem__, LATEST_OFFSET), TOO_LATE)
@@ -101,20 +100,6 @@ def _existing(tables: OwnTables, problems: Problems) -> Iterator[tuple[str, Path
             yield key, path
         elif path:
             problems.add(f"dataset.{key}={path} does not exist; give its place with dataset.{key}=FILE")
-
-
-def _measured(paths: Sequence[Path], problems: Problems) -> dict[Path, float]:
-    """The seconds of each file that can be read."""
-    try:
-        return measure(paths)
-    except UserError:
-        seconds = {}
-    for path in paths:
-        try:
-            seconds[path] = audio_seconds(path)
-        except UserError as error:
-            problems.add(error, "mend or remove these audio files")
-    return seconds
 
 
 def _untimed(tagged: Iterable[tuple[Row[frozenset[str]], tuple[Event, ...] | None]]) -> Iterator[str]:
