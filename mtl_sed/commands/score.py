@@ -16,6 +16,7 @@ from mtl_sed.io.label_flags import NO_FLAGS, LabelFlags
 from mtl_sed.io.label_formats.files import label_files
 from mtl_sed.io.label_formats.marks import Row
 from mtl_sed.io.label_formats.tabular import lists_its_audio
+from mtl_sed.io.search import suffix_of
 from mtl_sed.io.tables import TABLE_SUFFIXES, fold
 from mtl_sed.io.vocabulary import Vocabulary
 from mtl_sed.scoring.frame_scores import Detections
@@ -37,7 +38,7 @@ def score_detections(
     # Files of one name in several folders are told apart by their paths.
     name_of = clip_name if len({*map(clip_name, by_file)}) == len(by_file) else _with_folders
     listed = _by_clip(by_file, reference_path, name_of)
-    tables = [file for file in label_files(path) if file.suffix[1:].lower() in TABLE_SUFFIXES]
+    tables = [file for file in label_files(path) if suffix_of(file) in TABLE_SUFFIXES]
     by_threshold = path.is_dir() and bool(tables) and lists_its_audio(tables[0], flags.detections)
     durations = _durations(reference_path, durations_path, listed, flags, name_of) if by_threshold else {}
     if durations is None:

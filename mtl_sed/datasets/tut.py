@@ -11,7 +11,7 @@ from mtl_sed.core.errors import UserError
 from mtl_sed.core.labels import Clip, Event, merge_overlaps
 from mtl_sed.core.settings import AbsolutePath
 from mtl_sed.datasets.corpus import Corpus, CorpusReader, Source
-from mtl_sed.io.annotations import Vocabulary, parse_event
+from mtl_sed.io.annotations import Vocabulary, row_events
 from mtl_sed.io.tables import read_table
 
 ANNOTATION_FOLDER = "metadata_SEDandASC01"
@@ -70,11 +70,12 @@ class Tut(CorpusReader):
         scenes: dict[PurePosixPath, str] = {}
         for path in tables:
             table = read_table(path, COLUMNS, has_header=self.annotation == "joint")
-            for line, (filename, scene, *cells) in table.cells(*COLUMNS):
+            rows = zip(table.cells(*COLUMNS[:2]), row_events(table, COLUMNS[2:], vocabulary), strict=True)
+            for (line, (filename, scene)), event in rows:
                 file, scene = PurePosixPath(filename.replace("\\", "/")), scene_names.resolve(table, line, scene)
                 if scenes.setdefault(file, scene) != scene:
                     raise table.error(line, f"{file} has the scene {scenes[file]} on an earlier line")
-                events[file] += filter(None, [parse_event(table, line, cells, vocabulary)])
+                events[file] += filter(None, [event])
         return [
             Clip(
                 f"{scene}-{file.name}",
@@ -94,6 +95,4 @@ def _own_annotation(audio_root: Path, file: PurePosixPath, vocabulary: Vocabular
         return []
     names_its_audio = file.name.encode() in path.read_bytes()  # 2017's do, and 2016's start with the onset
     table = read_table(path, COLUMNS if names_its_audio else COLUMNS[2:], has_header=False)
-    return [
-        event for line, cells in table.cells(*COLUMNS[2:]) if (event := parse_event(table, line, cells, vocabulary))
-    ]
+    return list(filter(None, row_events(table, COLUMNS[2:], vocabulary)))

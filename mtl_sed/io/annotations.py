@@ -2,15 +2,16 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from mtl_sed.core.errors import UserError, some
 from mtl_sed.core.labels import Event, merge_overlaps
-from mtl_sed.io.label_formats.columns import BLANKS, EVENT_COLUMNS
+from mtl_sed.io.label_formats.columns import BLANKS, EVENT_COLUMNS, Columns
 from mtl_sed.io.label_formats.files import TABULAR_SUFFIXES, label_files, read_marks
 from mtl_sed.io.label_formats.marks import Row, Span
+from mtl_sed.io.label_formats.rows import SpanReader
 from mtl_sed.io.label_settings import DEFAULTS, LabelSettings
 from mtl_sed.io.label_text import Origin
 from mtl_sed.io.problems import Problems, gathering
@@ -132,14 +133,14 @@ def _require_in_order(origin: Origin, line: int, onset: float, offset: float) ->
         raise origin.error(line, f"the offset {offset:.10g} is too large for a time in seconds")
 
 
-def parse_event(table: Table, line: int, cells: list[str], vocabulary: Vocabulary) -> Event | None:
-    """The event in the cells onset, offset and label; None if all are empty, which marks a clip with no events."""
-    onset_text, offset_text, label = cells
-    if BLANKS.issuperset(map(str.lower, cells)):
-        return None
-    onset, offset = table.number(line, "onset", onset_text), table.number(line, "offset", offset_text)
-    _require_in_order(table.origin, line, onset, offset)
-    return Event(vocabulary.resolve(table, line, label), onset, offset)
+def row_events(table: Table, names: Sequence[str], vocabulary: Vocabulary) -> Iterator[Event | None]:
+    """From the columns of these `names` for the onset, offset and label. None marks a clip with no events."""
+    places = dict(zip(("onset", "offset", "label"), table.places(*names), strict=True))
+    reader = SpanReader(table, Columns(places, frozenset()))
+    for line, row in zip(table.lines, table.rows, strict=True):
+        if span := reader.span(line, row):
+            _require_in_order(table.origin, line, span.onset, span.offset)
+        yield Event(vocabulary.resolve(table, line, span.label), span.onset, span.offset) if span else None
 
 
 def events_by_file(rows: Iterable[Row[Event | None]]) -> dict[str, tuple[Event, ...]]:

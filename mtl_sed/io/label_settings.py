@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pydantic import field_validator
+from pydantic import field_validator, model_validator
 
 from mtl_sed.core.parts import unless_empty
 from mtl_sed.core.settings import Settings
@@ -29,6 +29,15 @@ class LabelSettings(Settings):
     harden: bool = unless_empty(bool)
 
     of_detections: ClassVar[bool] = False  # A confidence is then a system's score, and never a soft label.
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_the_default(cls, values: Any) -> Any:
+        """Training and `evaluate` share one list of these settings, in which each is null."""
+        if not isinstance(values, dict):
+            return values
+        optional = {name for name, field in cls.model_fields.items() if field.default_factory}
+        return {key: value for key, value in values.items() if value is not None or key not in optional}
 
     @field_validator("columns", mode="before")
     @classmethod

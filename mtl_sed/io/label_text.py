@@ -49,11 +49,16 @@ def require_small(path: Path, size: int, state: str = "is") -> None:
         raise UserError(f"{path} {state} larger than the {LARGEST_MEGABYTES} MB that a label file may be")
 
 
-def read_text(path: Path, settings: LabelSettings) -> str:
+def read_text(path: Path, settings: LabelSettings, most_bytes: int = -1) -> str:
+    """All of it, or the whole lines within its first `most_bytes`."""
     require_small(path, path.stat().st_size)
+    with path.open("rb") as file:
+        data = file.read(most_bytes)
+    if len(data) == most_bytes and (end := data.rfind(b"\n")) > 0:
+        data = data[: end + end % 2]  # UTF-16 needs an even length.
     encodings = [*UNICODE, iana_name(settings.encoding or WESTERN, strict=False)]
     # The library's own ranking takes some UTF-8 for Windows-1252, and cannot tell code pages apart in a short table.
-    readings = charset_normalizer.from_bytes(path.read_bytes(), threshold=math.inf, cp_isolation=encodings)
+    readings = charset_normalizer.from_bytes(data, threshold=math.inf, cp_isolation=encodings)
     remedy = f"save it as UTF-8, or name its encoding, as in {settings.typed('encoding', 'cp1251')} for Cyrillic"
     if not readings:
         raise UserError(f"{path} is not UTF-8, UTF-16 or {settings.encoding or 'Windows-1252'} text; {remedy}")
@@ -66,6 +71,7 @@ def read_text(path: Path, settings: LabelSettings) -> str:
     return str(reading)
 
 
-def read_lines(path: Path, settings: LabelSettings) -> Text:
+def read_lines(path: Path, settings: LabelSettings, most_bytes: int = -1) -> Text:
     # A StringIO would hold four bytes for each letter.
-    return Text(Origin(path), list(io.TextIOWrapper(io.BytesIO(read_text(path, settings).encode()), "utf-8")))
+    data = read_text(path, settings, most_bytes).encode()
+    return Text(Origin(path), list(io.TextIOWrapper(io.BytesIO(data), "utf-8")))

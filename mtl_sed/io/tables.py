@@ -21,13 +21,14 @@ from mtl_sed.io.files import replacing
 from mtl_sed.io.label_settings import DEFAULTS, ROLES, LabelSettings
 from mtl_sed.io.label_text import Origin, Text, read_lines
 from mtl_sed.io.problems import Problems, gathering
+from mtl_sed.io.search import suffix_of
 from mtl_sed.io.workbooks import WORKBOOK_SUFFIXES, read_sheets
 
 log = logging.getLogger(__name__)
 
 SEPARATORS = "\t;,|"
 TABLE_SUFFIXES = {"tsv", "csv", "txt"}
-NOT_TABLES = {".numbers", ".json"}
+NOT_TABLES = {"numbers", "json"}
 TITLE_LINES = 30
 CELLS_SHARED = 10_000  # a cell that equals one of this many recent ones, as names and labels do, is stored once
 _SECONDS = r"(_?time)?_?([(\[]?(s|secs?|seconds)[)\]]?)?"
@@ -71,10 +72,13 @@ class Table:
             raise UserError(f"{self.origin}: {names} could be the column of the {role}; choose as in {setting}")
         return next(iter(filled or places), None)
 
+    def places(self, *columns: str) -> list[int]:
+        places = {fold(name): index for index, name in reversed([*enumerate(self.header)])}
+        return [places[fold(column)] for column in columns]
+
     def cells(self, *columns: str) -> Iterator[tuple[int, list[str]]]:
         """Each row's line number and its cells in the named columns."""
-        places = {fold(name): index for index, name in reversed([*enumerate(self.header)])}
-        indices = [places[fold(column)] for column in columns]
+        indices = self.places(*columns)
         for line, row in zip(self.lines, self.rows, strict=True):
             yield line, [row[index] for index in indices]
 
@@ -143,9 +147,9 @@ def read_tables(path: Path, columns: Sequence[str], settings: LabelSettings, pro
 
 def read_texts(path: Path, settings: LabelSettings, fits: Callable[[list[str]], object]) -> dict[str, Text]:
     """A workbook's sheets whose lines fit, by name, or else the file's own lines."""
-    if path.suffix.lower() in NOT_TABLES:
+    if suffix_of(path) in NOT_TABLES:
         raise UserError(f"{path} is not a table in plain text; save it as CSV or TSV")
-    if path.suffix[1:].lower() in WORKBOOK_SUFFIXES:
+    if suffix_of(path) in WORKBOOK_SUFFIXES:
         return read_sheets(path, settings, fits)
     return {"": read_lines(path, settings)}
 

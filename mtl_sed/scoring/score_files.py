@@ -9,6 +9,7 @@ import numpy as np
 from mtl_sed.core.errors import UserError
 from mtl_sed.core.labels import clip_name
 from mtl_sed.io.files import require_unused
+from mtl_sed.io.search import is_hidden, suffix_of
 from mtl_sed.io.tables import TABLE_SUFFIXES, fold, read_table, write_table
 from mtl_sed.scoring.frame_scores import FrameScores
 
@@ -19,7 +20,7 @@ EDGE_TOLERANCE = 1e-4  # seconds between a frame's offset and the next one's ons
 def tables_in(folder: Path) -> list[Path]:
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder")
-    paths = sorted(p for p in folder.iterdir() if p.suffix[1:].lower() in TABLE_SUFFIXES and not p.name.startswith("."))
+    paths = sorted(p for p in folder.iterdir() if suffix_of(p) in TABLE_SUFFIXES and not is_hidden(p))
     if not paths:
         raise UserError(f"{folder} holds no .tsv, .csv or .txt files")
     return paths

@@ -17,7 +17,7 @@ from mtl_sed.io.label_formats.sonic_visualiser import read_svl
 from mtl_sed.io.label_formats.tabular import read_tabular
 from mtl_sed.io.label_settings import LabelSettings
 from mtl_sed.io.problems import Problems
-from mtl_sed.io.search import files_under
+from mtl_sed.io.search import files_under, suffix_of
 from mtl_sed.io.tables import TABLE_SUFFIXES
 from mtl_sed.io.workbooks import WORKBOOK_SUFFIXES
 
@@ -52,7 +52,7 @@ def read_marks(path: Path, settings: LabelSettings, problems: Problems) -> Itera
     files, passed_over = label_files(path), {}
     for file in files:
         own_name = TOOLS_ENDING.sub("", str(file.relative_to(path).with_suffix("")) if file != path else file.stem)
-        reader = READERS.get(file.suffix[1:].lower(), read_tabular)
+        reader = READERS.get(suffix_of(file), read_tabular)
         try:
             yield from reader(LabelFile(file, own_name, settings, problems, points))
         except NotLabels as error:

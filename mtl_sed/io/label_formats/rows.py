@@ -16,19 +16,14 @@ from mtl_sed.io.tables import Table, fold
 log = logging.getLogger(__name__)
 
 
-class RowReader:
-    def __init__(self, file: LabelFile, table: Table, columns: Columns) -> None:
-        self.file, self.table, self.places, self.verdicts = file, table, columns.places, columns.verdicts
+class SpanReader:
+    def __init__(self, table: Table, columns: Columns) -> None:
+        self.table, self.places = table, columns.places
         self.end = "offset" if "offset" in self.places else "duration"
         self.onset_of, self.end_of = (
             time_reader(table, role, role in columns.in_milliseconds) for role in ("onset", self.end)
         )
         self.times = itemgetter(self.places["onset"], self.places[self.end])
-
-    def filename(self, line: int, row: list[str]) -> str:
-        if not (filename := row[self.places["filename"]] if "filename" in self.places else self.file.own_name):
-            raise self.table.error(line, "the filename is empty")
-        return filename
 
     def span(self, line: int, row: list[str]) -> Span | None:
         """None if the times and the label are all empty, which marks a file with no events."""
@@ -47,6 +42,17 @@ class RowReader:
         if not 0 <= probability <= 1:
             raise self.table.error(line, f"the probability {text} is not between 0 and 1")
         return Span(label, onset, offset, is_sure=False, probability=probability)
+
+
+class RowReader(SpanReader):
+    def __init__(self, file: LabelFile, table: Table, columns: Columns) -> None:
+        super().__init__(table, columns)
+        self.file, self.verdicts = file, columns.verdicts
+
+    def filename(self, line: int, row: list[str]) -> str:
+        if not (filename := row[self.places["filename"]] if "filename" in self.places else self.file.own_name):
+            raise self.table.error(line, "the filename is empty")
+        return filename
 
     def mark(self, line: int, row: list[str]) -> Mark:
         return Row(self.table.origin, line, self.filename(line, row), self.span(line, row))
@@ -92,7 +98,7 @@ def with_soft_labels(file: LabelFile, table: Table, columns: Columns) -> Columns
     cells = {row[place].replace(",", ".") for row in table.rows}
     if not any(NUMBER.fullmatch(cell) and float(cell) < 1 for cell in cells):
         return columns
-    reader = RowReader(file, table, columns)
+    reader = SpanReader(table, columns)
     for line, row in zip(table.lines, table.rows, strict=True):
         with suppress(UserError):  # The row is named when it is read.
             if (span := reader.span(line, row)) and (span.onset % 1 or not 0 < span.offset - span.onset <= 1):

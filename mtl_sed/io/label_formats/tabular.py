@@ -14,8 +14,10 @@ from mtl_sed.io.label_formats.raven import RavenReader, is_raven_header
 from mtl_sed.io.label_formats.rows import RowReader, add_folders, with_soft_labels
 from mtl_sed.io.label_settings import LabelSettings
 from mtl_sed.io.label_text import Text, read_lines
-from mtl_sed.io.tables import TABLE_SUFFIXES, Header, parse_table, read_texts
+from mtl_sed.io.search import suffix_of
+from mtl_sed.io.tables import Header, parse_table, read_texts
 
+HEAD_BYTES = 2**16  # room for a header and any lines above it
 WHOLLY_QUOTED = re.compile(r'"([^"]|"")*" *')
 
 
@@ -28,12 +30,10 @@ def read_tabular(file: LabelFile) -> Iterator[Mark]:
 
 
 def lists_its_audio(path: Path, settings: LabelSettings) -> bool:
-    """Whether it is a table like DCASE's, and not the labels of one recording or a tool's own file."""
-    if path.suffix[1:].lower() not in TABLE_SUFFIXES:
-        return False
+    """Whether a text file starts as a table like DCASE's, and not as the labels of one recording or Raven's."""
     if isinstance(settings.columns, tuple):
         return "filename" in settings.columns
-    lines = read_lines(path, settings).lines
+    lines = read_lines(path, settings, HEAD_BYTES).lines
     header = find_event_header(lines, settings)
     return bool(header and not is_raven_header(lines[header.skipped]) and names_audio(lines, header, settings))
 
@@ -47,7 +47,7 @@ def _start(lines: list[str], settings: LabelSettings) -> Header | None:
 def _marks(file: LabelFile, text: Text) -> Iterator[Mark]:
     settings, is_sheet = file.settings, bool(text.origin.part)
     listed = settings.columns if isinstance(settings.columns, tuple) else None
-    if not any(map(str.strip, text.lines)) and (listed or file.path.suffix.lower() == ".txt"):
+    if not any(map(str.strip, text.lines)) and (listed or suffix_of(file.path) == "txt"):
         return iter([] if listed and "filename" in listed else [file.labelled()])
     if listed:
         return headerless.read_in_order(file, _with_quotes_kept(text), listed)
