@@ -1,5 +1,6 @@
 defaults:
   - common
+  - label_files
   - _self_
 
 run: ???
@@ -15,14 +16,6 @@ dataset: # setting any of these runs the model on audio; otherwise its saved fra
   unlabelled: null
   unlisted: null
   tags_hold_throughout: null
-  columns: null
-  encoding: null
-  milliseconds: null
-  sheets: null
-  tiers: null
-  rename: null
-  harden: null
-  skip_missing: null
 post_processing:
   method: null # median, boxes, csebbs or best, tuned on the saved validation scores; null keeps the model's
 device: auto # cpu, cuda or cuda:N, where the model runs on audio; auto is a GPU, if one works

@@ -1,4 +1,8 @@
 # @package _global_
+defaults:
+  - /label_files
+  - _self_
+
 dataset:
   name: custom
   root: ??? # a folder of audio, at any depth
@@ -8,14 +12,6 @@ dataset:
   unlabelled: null # a folder of audio
   split: null # a table of filename, split; null makes one
   recordings: null # a table of filename, recording, for files that were cut from the same audio
-  columns: null # which is which, where a table leaves it open: {label:Call}, or all in order, as in [onset,duration,label]
-  encoding: null # of text that is not Unicode, as in cp1251; null is Windows-1252
-  milliseconds: false # whether a table's times are in milliseconds where its header gives no unit
-  sheets: [] # those to read, where a workbook has several that fit
-  tiers: [] # those to read, where a file has several tiers, layers or annotators
-  rename: null # as in {Hund:dog,Bark:dog,SIL:null}, or a table of each label and its class
-  harden: false # count soft labels over 0.5 as events, and all else that is uncertain as absent
-  skip_missing: false # go on without the files that a table names and the root lacks
   copies: sound # how copies of a recording are found; bytes finds only identical files
   unlisted: unknown # or empty: audio that no table names holds none of the classes
   tags_hold_throughout: false # whether a long file's tags hold for each of its clips

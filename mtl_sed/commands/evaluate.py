@@ -11,25 +11,28 @@ from mtl_sed.core.devices import choose_device
 from mtl_sed.core.errors import UserError, some
 from mtl_sed.core.parts import require_trusted
 from mtl_sed.core.settings import AbsolutePath, Settings
+from mtl_sed.core.tasks import Boundaries
 from mtl_sed.data.module import require_scorable
 from mtl_sed.datasets.corpus import Source
+from mtl_sed.datasets.custom.labelling import TABLES, OwnTables
 from mtl_sed.datasets.readers import DatasetSettings
 from mtl_sed.detection.base import BaseDetector
 from mtl_sed.detection.detector import Detector
 from mtl_sed.io.files import require_unused
 from mtl_sed.reporting.console import format_scores
-from mtl_sed.reporting.results import Results, evaluation_on
+from mtl_sed.reporting.results import Results, clips_for, evaluation_on
 from mtl_sed.runs.earlier_run import exposures, leaks
 from mtl_sed.runs.folder import RunFolder, ScoredSplit
 from mtl_sed.scoring.reference import Evaluation
 from mtl_sed.scoring.score_files import write_score_files
 from mtl_sed.scoring.tuning import MethodChoice
+from mtl_sed.training.scoring_pass import ScoringPass
 
 log = logging.getLogger(__name__)
 
 LABEL_TABLES = ("events", "tags", "scenes")
-CUSTOM_PATHS = (*LABEL_TABLES, "unlabelled", "split", "recordings")
-ABOUT_OLD_LABELS = ("columns", "encoding", "milliseconds", "sheets", "tiers", "harden", "skip_missing")
+CUSTOM_PATHS = (*TABLES, "unlabelled")
+ABOUT_OLD_LABELS = OwnTables.model_fields.keys() - {"rename"}
 
 
 class EvaluationConfig(Settings):
@@ -89,7 +92,15 @@ def _evaluation(detector: BaseDetector, source: Source, cache_dir: Path) -> Eval
     if not reference.scenes:
         tasks = {task: classes for task, classes in predictions.classes.items() if task != "scene"}
         predictions = replace(predictions, classes=tasks)
-    return Evaluation(predictions, reference)
+    return Evaluation(predictions, reference, _boundary_scores(detector, source, cache_dir))
+
+
+def _boundary_scores(detector: BaseDetector, source: Source, cache_dir: Path) -> dict[str, float]:
+    """Clip by clip, as training gives them. An ensemble has none."""
+    if not (isinstance(detector, Detector) and "boundaries" in detector.tasks):
+        return {}
+    clips = clips_for(detector, [source], cache_dir, {"boundaries": Boundaries(detector.classes)})
+    return ScoringPass(detector.network, clips, [detector.main_task], ["boundaries"]).over_all_clips().task_scores()
 
 
 def _retuned(detector: BaseDetector, run: RunFolder, method: MethodChoice) -> BaseDetector:

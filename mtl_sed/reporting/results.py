@@ -1,7 +1,7 @@
 """From a detector's predictions to the figures and files that a run reports."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -12,6 +12,7 @@ from tqdm import tqdm
 from mtl_sed.core.errors import some
 from mtl_sed.core.features import MelMagnitudes, decibels, frames_covering
 from mtl_sed.core.labels import Clip, Event
+from mtl_sed.core.tasks import Task
 from mtl_sed.data.clip_set import ClipSet, FrameGrid
 from mtl_sed.datasets.corpus import Source
 from mtl_sed.detection.base import BaseDetector, ScoredClips
@@ -43,10 +44,12 @@ def predict_files(detector: BaseDetector, files: Sequence[Clip]) -> tuple[Predic
     return predictions, replace(Reference.of_clips(files, durations), whole_files=True)
 
 
-def clips_for(detector: Detector, sources: Sequence[Source], cache_dir: Path) -> ClipSet:
-    """Without targets."""
+def clips_for(
+    detector: Detector, sources: Sequence[Source], cache_dir: Path, tasks: Mapping[str, Task] = {}
+) -> ClipSet:
+    """With the targets of any `tasks`."""
     model = detector.network.settings
-    return ClipSet(sources, {}, model.features, FrameGrid.of(model), cache_dir, detector.encoder)
+    return ClipSet(sources, tasks, model.features, FrameGrid.of(model), cache_dir, detector.encoder)
 
 
 def predict_clips(detector: BaseDetector, source: Source, clip_seconds: float, cache_dir: Path) -> ScoredClips:
