@@ -16,6 +16,7 @@ dataset: # setting any of these runs the model on audio; otherwise its saved fra
   unlabelled: null
   unlisted: null
   tags_hold_throughout: null
+  channel: null # counted from 1, or mean; also for dataset=tut
 post_processing:
   method: null # median, boxes, csebbs or best, tuned on the saved validation scores; null keeps the model's
 device: auto # cpu, cuda or cuda:N, where the model runs on audio; auto is a GPU, if one works

@@ -7,5 +7,8 @@ dataset:
   sheets: null # those to read, where a workbook has several that fit
   tiers: null # those to read, where a file has several tiers, layers or annotators
   rename: null # as in {Hund:dog,Bark:dog,SIL:null}, or a table of each label and its class
+  ignore: null # labels whose stretches are unknown, as in [Unknown,Noise]
+  labelled: null # a table of filename, onset, offset; the rest of each file that it names is unknown
+  sets: null # true: each file or folder directly in the folder of labels says nothing of the classes that it lacks
   harden: null # true: soft labels over 0.5 are events, and all else that the files leave uncertain is absent
   skip_missing: null # true: go on without the files that a table names and the root lacks

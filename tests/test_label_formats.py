@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 
 from mtl_sed.core.errors import UserError
 from mtl_sed.core.labels import Event, clip_name
-from mtl_sed.io.annotations import event_rows, read_annotations, read_events, tag_rows
+from mtl_sed.io.annotations import read_annotations, read_events, tag_rows
 from mtl_sed.io.label_formats.marks import Span
 from mtl_sed.io.label_settings import DEFAULTS, LabelSettings
 from mtl_sed.io.problems import Problems
+from mtl_sed.io.timed_labels import TimedLabels
 from mtl_sed.io.vocabulary import Vocabulary
 from tests import label_files as made
 from tests.factories import PROJECT
@@ -332,19 +333,19 @@ def test_a_wrong_setting_is_explained(read, settings, message):
         ("raven_two_views.selections.txt", {}, 4, 1, 1),
         ("raven_multifile.selections.txt", {}, 25, 8, 1),
         ("annotations_p_guy.xlsx", {}, 24, 8, 1),
-        ("raven_opso.selections.txt", {"harden": True}, 9, 1, 3),
+        ("raven_opso.selections.txt", {}, 9, 1, 3),
         ("praat_long.TextGrid", {}, 70, 1, 18),
         ("labelstudio.json", {}, 87, 4, 2),
         ("scaper.jams", {}, 3, 1, 3),
         ("audioset_strong_baby_cry.tsv", {}, 180, 62, 1),
         ("pyha_labels.csv", {}, 254, 11, 1),
         ("nips4bplus_train007.csv", {"columns": ["onset", "duration", "label"]}, 7, 1, 6),
-        ("maestro_soft.txt", {"harden": True}, 0, 1, 0),
-        ("dcase_fewshot.csv", {"harden": True}, 1, 1, 1),
+        ("maestro_soft.txt", {}, 0, 1, 3),
+        ("dcase_fewshot.csv", {}, 1, 1, 1),
     ],
 )
 def test_files_from_public_projects(name, settings, events, files, classes):
-    rows = event_rows(SAMPLES / name, vocabulary := Vocabulary(), LabelSettings.parse(settings))
+    rows = TimedLabels.read(SAMPLES / name, vocabulary := Vocabulary(), LabelSettings.parse(settings)).events
     # A selection in two of Raven's views has two rows.
     found = {(row.filename, row.value) for row in rows if row.value}
     assert (len(found), len({row.filename for row in rows}), len(vocabulary)) == (events, files, classes)

@@ -24,7 +24,8 @@ def run(request, tmp_path):
 @pytest.mark.slow
 def test_its_saved_scores_give_its_metrics(run, command, tmp_path):
     command("evaluate", f"run={run.path}", f"out={tmp_path}/out")
-    assert json.loads((tmp_path / "out/metrics.json").read_text()) == pytest.approx(json.loads(run.metrics.read_text()))
+    found, stored = (json.loads(path.read_text()) for path in (tmp_path / "out/metrics.json", run.metrics))
+    assert {key: found[key] for key in stored} == pytest.approx(stored)
     config = run.read_config()
     alpha = f"{config['alpha']:g}" if config["alpha"] else "learned"
     assert f"| {config['experiment']} | {alpha} | 1 |" in command("report", run.path)

@@ -12,6 +12,7 @@ dataset:
   unlabelled: null # a folder of audio
   split: null # a table of filename, split; null makes one
   recordings: null # a table of filename, recording, for files that were cut from the same audio
+  channel: null # the one to use, counted from 1; null is the mean of all
   copies: sound # how copies of a recording are found; bytes finds only identical files
   unlisted: unknown # or empty: audio that no table names holds none of the classes
   tags_hold_throughout: false # whether a long file's tags hold for each of its clips

@@ -5,7 +5,7 @@ import logging
 import math
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from statistics import fmean, median
@@ -16,6 +16,7 @@ from pydantic import PositiveFloat
 from tqdm import tqdm
 
 from mtl_sed.core.errors import UserError, some
+from mtl_sed.core.gaps import Gaps, seconds_in
 from mtl_sed.core.labels import Clip, Event
 from mtl_sed.core.settings import AbsolutePath
 from mtl_sed.datasets.corpus import Corpus, Source, cut_file, recordings_of
@@ -106,7 +107,7 @@ def _measure(corpus: Corpus, clip_seconds: float) -> tuple[dict[Path, float], di
     present = {file.audio: file for _, source in corpus.sources() for file in source.clips}
     for path, file in tqdm(present.items(), "Opening audio", unit="file", leave=False, delay=1):
         try:
-            seconds[path] = usable_seconds(file, audio_seconds(file.audio), clip_seconds)
+            seconds[path] = usable_seconds(file, audio_seconds(file.audio, file.channel), clip_seconds)
         except UserError as error:
             unreadable[path] = str(error)
     return seconds, unreadable
@@ -140,6 +141,7 @@ def _classes(corpus: Corpus, training: list[Clip]) -> list[dict[str, Any]]:
         lengths[event.label].append(event.offset - event.onset)
     tagged = Counter(label for file in training for label in file.tags or ())
     tested = Counter(event.label for event in _whole_events([corpus.test]))
+    doubts = _doubts(corpus.event_classes, [clip for source in corpus.training for clip in source.clips])
     return [
         {
             "class": label,
@@ -150,8 +152,22 @@ def _classes(corpus: Corpus, training: list[Clip]) -> list[dict[str, Any]]:
             "tagged_clips": tagged[label],
             "test_events": tested[label],
         }
+        | {column: values[label] for column, values in doubts.items()}
         for label in corpus.event_classes
     ]
+
+
+def _doubts(classes: Sequence[str], clips: Iterable[Clip]) -> dict[str, dict[str, float]]:
+    """The hours in which each class has soft labels, and in which it is unknown, if any class has such hours."""
+    soft, unknown = dict.fromkeys(classes, 0.0), dict.fromkeys(classes, 0.0)
+    for clip in clips:
+        for label, onset, offset, probability in clip.soft:
+            soft[label] += (offset - onset) / 3600 * (probability < 1)
+        if clip.unknown and clip.end:
+            gaps = Gaps(clip.unknown, clip.events or ())
+            for label in classes:
+                unknown[label] += seconds_in(gaps[label], 0, clip.end - clip.start) / 3600
+    return {name: hours for name, hours in (("soft_hours", soft), ("unknown_hours", unknown)) if any(hours.values())}
 
 
 def _whole_events(sources: Iterable[Source]) -> list[Event]:

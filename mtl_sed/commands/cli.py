@@ -90,6 +90,9 @@ def _parser() -> argparse.ArgumentParser:
 
 def _add_label_flags(score: argparse.ArgumentParser) -> None:
     score.add_argument("--rename", nargs="+", metavar="OLD=NEW", help="classes on both sides; or a table of them")
+    score.add_argument("--ignore", nargs="+", metavar="LABEL", help="labels whose stretches are unknown")
+    score.add_argument("--labelled", type=Path, metavar="FILE", help="the stretches outside which a file is unknown")
+    score.add_argument("--sets", action="store_true", help="each entry of the reference's folder has its own classes")
     for side, prefix in (("the reference", "--"), ("the detections", "--detections-")):
         add = score.add_argument_group(f"reading {side}").add_argument
         add(f"{prefix}columns", nargs="+", metavar="ROLE", help="as in label=Call, or all in order: onset offset label")

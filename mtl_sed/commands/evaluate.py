@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 LABEL_TABLES = ("events", "tags", "scenes")
 CUSTOM_PATHS = (*TABLES, "unlabelled")
-ABOUT_OLD_LABELS = OwnTables.model_fields.keys() - {"rename"}
+ABOUT_OLD_LABELS = OwnTables.model_fields.keys() - {"rename", "ignore"}
 
 
 class EvaluationConfig(Settings):
@@ -133,13 +133,15 @@ def _stored_dataset(run: RunFolder, changes: dict[str, Any], detector: BaseDetec
 
 
 def _changed(stored: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """A custom dataset's tables move with its root if they were inside it. New labels inherit only `rename`."""
+    """A custom dataset's tables move with its root if they were inside it. New labels keep the classes' names."""
     if stored["name"] != "custom":
         return stored | changes
     if changes.keys() & LABEL_TABLES:
         kept = {key: value for key, value in stored.items() if key not in ABOUT_OLD_LABELS}
         return kept | dict.fromkeys(CUSTOM_PATHS) | {"unlisted": "unknown", "tags_hold_throughout": False} | changes
-    paths = {key: Path(stored[key]) for key in (*CUSTOM_PATHS, "rename") if isinstance(stored.get(key), str)}
+    paths = {
+        key: Path(stored[key]) for key in (*CUSTOM_PATHS, "rename", "labelled") if isinstance(stored.get(key), str)
+    }
     old, new = stored["root"], str(changes.get("root", stored["root"]))
     return stored | {key: new / p.relative_to(old) for key, p in paths.items() if p.is_relative_to(old)} | changes
 

@@ -11,13 +11,14 @@ import numpy as np
 
 from mtl_sed.core.errors import UserError, some
 from mtl_sed.core.labels import Event, clip_name
-from mtl_sed.io.annotations import event_rows, events_by_file, past_the_end, read_durations, read_events
+from mtl_sed.io.annotations import events_by_file, past_the_end, read_durations, read_events
 from mtl_sed.io.label_flags import NO_FLAGS, LabelFlags
 from mtl_sed.io.label_formats.files import label_files
 from mtl_sed.io.label_formats.marks import Row
 from mtl_sed.io.label_formats.tabular import lists_its_audio
 from mtl_sed.io.search import suffix_of
 from mtl_sed.io.tables import TABLE_SUFFIXES, fold
+from mtl_sed.io.timed_labels import FileLabels, TimedLabels, stretch_rows
 from mtl_sed.io.vocabulary import Vocabulary
 from mtl_sed.scoring.frame_scores import Detections
 from mtl_sed.scoring.psds import THRESHOLDS
@@ -33,11 +34,10 @@ def score_detections(
     reference_path: Path, durations_path: Path | None, path: Path, extra: Sequence[str], flags: LabelFlags = NO_FLAGS
 ) -> Scorecard:
     """One operating point gives the F1 scores. A folder of DCASE tables is one for each threshold, and gives PSDS."""
-    rows = _reference_rows(reference_path, flags)
-    by_file = events_by_file(rows)
+    rows, by_file = _read_reference(reference_path, flags)
     # Files of one name in several folders are told apart by their paths.
     name_of = clip_name if len({*map(clip_name, by_file)}) == len(by_file) else _with_folders
-    listed = _by_clip(by_file, reference_path, name_of)
+    listed = _within_stretches(_by_clip(by_file, reference_path, name_of), flags, name_of)
     tables = [file for file in label_files(path) if suffix_of(file) in TABLE_SUFFIXES]
     by_threshold = path.is_dir() and bool(tables) and lists_its_audio(tables[0], flags.detections)
     durations = _durations(reference_path, durations_path, listed, flags, name_of) if by_threshold else {}
@@ -70,8 +70,8 @@ def score_detections(
 def score_frames(
     reference_path: Path, durations_path: Path | None, folder: Path, threshold: float, flags: LabelFlags = NO_FLAGS
 ) -> Scorecard:
-    rows = _reference_rows(reference_path, flags)
-    listed, scores = _by_clip(events_by_file(rows), reference_path), read_score_files(folder)
+    rows, by_file = _read_reference(reference_path, flags)
+    listed, scores = _within_stretches(_by_clip(by_file, reference_path), flags), read_score_files(folder)
     _require_listed(scores.clips, listed, folder)
     if unscored := sorted(set(listed) - set(scores.clips)):
         log.warning("Left out of the reference, since they have no score file: %s", some(unscored))
@@ -88,7 +88,8 @@ def score_frames(
     spellings = {fold(label): label for label in card.reference.classes}
     # A column that is neither a class of the reference nor a probability, such as an index, is no class at all.
     in_range = np.array([row.min() >= 0 and row.max() <= 1 for row in scores.values])
-    kept = np.flatnonzero(in_range | [fold(label) in spellings for label in scores.classes])
+    ignored = [*map(Vocabulary(None, flags.reference).ignores, scores.classes)]
+    kept = np.flatnonzero((in_range & ~np.array(ignored)) | [fold(label) in spellings for label in scores.classes])
     classes = tuple(spellings.get(fold(scores.classes[index]), scores.classes[index]) for index in kept)
     scores = replace(scores, classes=classes, values=scores.values[kept])
     if lacking := [label for label in card.reference.classes if label not in scores.classes]:
@@ -104,8 +105,21 @@ def score_frames(
     return card
 
 
-def _reference_rows(path: Path, flags: LabelFlags) -> list[Row[Event | None]]:
-    return event_rows(path, Vocabulary(None, flags.reference), flags.reference)
+def _read_reference(path: Path, flags: LabelFlags) -> tuple[list[Row[Event | None]], dict[str, FileLabels]]:
+    labels = TimedLabels.read(path, Vocabulary(None, flags.reference), flags.reference)
+    return labels.events, labels.by_file()
+
+
+def _within_stretches(
+    listed: dict[str, FileLabels], flags: LabelFlags, name_of: Naming = clip_name
+) -> dict[str, FileLabels]:
+    """The reference alone defines the test set, so the table of labelled stretches may name other clips too."""
+    if not (path := flags.reference.labelled):
+        return listed
+    stretches = _by_clip(events_by_file(stretch_rows(flags.reference)), path, name_of)
+    if others := [clip for clip in stretches if clip not in listed]:
+        log.warning("%s has clips that the reference lacks, which are not scored: %s", path, some(others))
+    return listed | {clip: listed[clip].only_within(stretches[clip]) for clip in stretches if clip in listed}
 
 
 def _read_durations(path: Path, flags: LabelFlags, name_of: Naming) -> dict[str, float]:
@@ -113,10 +127,9 @@ def _read_durations(path: Path, flags: LabelFlags, name_of: Naming) -> dict[str,
     return _by_clip(read_durations(path, flags.reference.model_copy(update={"columns": None})), path, name_of)
 
 
-def _scorecard(
-    listed: Mapping[str, tuple[Event, ...]], scored: Iterable[str], durations: Mapping[str, float]
-) -> Scorecard:
-    reference = Reference.of(listed, scored, durations)
+def _scorecard(listed: Mapping[str, FileLabels], scored: Iterable[str], durations: Mapping[str, float]) -> Scorecard:
+    reference = Reference.of({clip: labels.events for clip, labels in listed.items()}, scored, durations)
+    reference = replace(reference, unknown={clip: labels.unknown for clip, labels in listed.items() if labels.unknown})
     if not reference.classes:
         raise UserError("the reference has no events in the clips to be scored")
     if reference.durations:

@@ -16,12 +16,37 @@ AUDIO_SUFFIXES = {  # with those of video, whose sound is read
 LabelKind = Literal["strong", "weak", "unlabelled"]
 LABEL_KINDS: tuple[LabelKind, ...] = get_args(LabelKind)
 RARELY_OVERLAPPING = 0.1  # the `overlapping_share` up to which classes count as sounding one at a time
+PRESENT_ABOVE = 0.5  # the probability at which MAESTRO's soft labels are made hard
+LATEST_SECONDS = 1e12  # far beyond any clock, and still precise to a millisecond
 
 
 class Event(NamedTuple):
     label: str
     onset: float
     offset: float
+
+
+class SoftLabel(NamedTuple):
+    label: str
+    onset: float
+    offset: float
+    probability: float
+
+
+class Unknown(NamedTuple):
+    """A stretch in which some classes may sound without being marked. By default it has no end."""
+
+    onset: float = 0.0
+    offset: float = LATEST_SECONDS
+    label: str | None = None  # None is every class, but for those that are `excepted`
+    excepted: frozenset[str] = frozenset()
+
+    def hides(self, label: str) -> bool:
+        return label not in self.excepted if self.label is None else label == self.label
+
+    def plain(self) -> tuple[float, float, str | None, list[str]]:
+        """For a file or a digest."""
+        return float(self.onset), float(self.offset), self.label, sorted(self.excepted)
 
 
 @dataclass(frozen=True)
@@ -36,11 +61,25 @@ class Clip:
     events: tuple[Event, ...] | None = None  # timed from `start`
     tags: frozenset[str] | None = None
     scene: str | None = None
+    soft: tuple[SoftLabel, ...] = ()  # Targets take these in place of the events that they lie on.
+    unknown: tuple[Unknown, ...] = ()  # where a class that is not marked may still sound
+    channel: int | None = None  # counted from 1; None is the mean of all
 
     @property
     def present(self) -> frozenset[str] | None:
         """The classes in the clip, by its tags or its events."""
         return self.tags if self.events is None else frozenset(event.label for event in self.events)
+
+    @property
+    def classes(self) -> frozenset[str]:
+        """With those whose soft labels are all too low for an event."""
+        return frozenset(each.label for each in self.soft).union(self.present or ())
+
+    @property
+    def doubts(self) -> tuple[object, ...]:
+        """For digests. It is empty for a clip without any, whose digest so stays that of earlier releases."""
+        found = [*map(tuple, self.soft)], [each.plain() for each in self.unknown]
+        return found if any(found) else ()
 
     @property
     def labelled_seconds(self) -> float:

@@ -1,13 +1,14 @@
 """What a branch learns, and how a clip's labels become its targets."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
 from mtl_sed.core.errors import UserError, some
-from mtl_sed.core.labels import Clip, Event
+from mtl_sed.core.labels import PRESENT_ABOVE, Clip, Event, SoftLabel
 from mtl_sed.core.settings import Settings
 
 
@@ -30,6 +31,7 @@ class Task:
     has_frames = True  # It marks classes in each frame, and not only in the clip.
     is_exclusive = False  # Exactly one class holds at a time, so the branch ends in a softmax.
     is_kept = False  # The detector keeps its branch. Other tasks only help training.
+    masks_unknown = False  # Its targets heed `clip.unknown`. Otherwise frames where any class is unknown are masked.
 
     def frame_target(self, clip: Clip, frames: int, frame_seconds: float) -> np.ndarray | None:
         """(frames, classes)."""
@@ -49,7 +51,7 @@ class Task:
         return TaskSpec.parse({name: getattr(self, name) for name in TaskSpec.model_fields}, type(self).__name__)
 
 
-def frames_of(event: Event, frame_seconds: float) -> slice:
+def frames_of(event: Event | SoftLabel, frame_seconds: float) -> slice:
     """Each edge goes to the nearest frame boundary, and no event is shorter than a frame."""
     first, stop = round(event.onset / frame_seconds), round(event.offset / frame_seconds)
     if first == stop:
@@ -58,10 +60,29 @@ def frames_of(event: Event, frame_seconds: float) -> slice:
     return slice(first, stop)
 
 
+def frames_touched(onset: float, offset: float, frame_seconds: float, margin: int = 0) -> slice:
+    first, stop = math.floor(onset / frame_seconds + 1e-6), math.ceil(offset / frame_seconds - 1e-6)
+    return slice(max(0, first - margin), stop + margin)
+
+
+def _hidden(clip: Clip, columns: Mapping[str, int]) -> Iterator[tuple[float, float, list[int]]]:
+    """Each unknown stretch, with the columns of the classes that it hides."""
+    for each in clip.unknown:
+        labels = columns if each.label is None else columns.keys() & {each.label}
+        yield each.onset, each.offset, [columns[label] for label in labels if each.hides(label)]
+
+
+def _settled(target: np.ndarray, soft: np.ndarray, is_hidden: np.ndarray) -> np.ndarray:
+    """`soft` is NaN where there is no soft label. What is marked as present is known, wherever it lies."""
+    target = np.where(np.isnan(soft), target, soft)
+    target[is_hidden & (target <= PRESENT_ABOVE)] = np.nan
+    return target
+
+
 class _OfLabels(Task):
     """A task whose classes stand for the corpus's labels."""
 
-    is_kept = True
+    is_kept = masks_unknown = True
 
     def __init__(self, classes: Sequence[str]) -> None:
         self.classes = tuple(classes)
@@ -74,6 +95,17 @@ class _OfLabels(Task):
         target[[self.columns[label] for label in labels]] = 1
         return target
 
+    def _tagged(self, clip: Clip, labels: Iterable[str] | None) -> np.ndarray | None:
+        """A class that is unknown anywhere in the clip may be in it."""
+        if (target := self._marked(labels)) is None or not (clip.soft or clip.unknown):
+            return target
+        soft, is_hidden = np.full_like(target, np.nan), np.zeros(target.shape, bool)
+        for label, _, _, probability in clip.soft:
+            soft[self.columns[label]] = np.fmax(soft[self.columns[label]], probability)
+        for _, _, columns in _hidden(clip, self.columns):
+            is_hidden[columns] = True
+        return _settled(target, soft, is_hidden)
+
 
 class Events(_OfLabels):
     """When each class sounds. Clips that have only tags train the clip scores."""
@@ -84,10 +116,18 @@ class Events(_OfLabels):
         target = np.zeros((frames, len(self.classes)), np.float32)
         for event in clip.events:
             target[frames_of(event, frame_seconds), self.columns[event.label]] = 1
-        return target
+        if not (clip.soft or clip.unknown):
+            return target
+        soft, is_hidden = np.full_like(target, np.nan), np.zeros(target.shape, bool)
+        for each in clip.soft:
+            values = soft[frames_of(each, frame_seconds), self.columns[each.label]]
+            np.fmax(values, each.probability, out=values)
+        for onset, offset, columns in _hidden(clip, self.columns):
+            is_hidden[frames_touched(onset, offset, frame_seconds), columns] = True
+        return _settled(target, soft, is_hidden)
 
     def clip_target(self, clip: Clip) -> np.ndarray | None:
-        return self._marked(clip.tags)
+        return self._tagged(clip, clip.tags)
 
 
 class Characteristics(Events):
@@ -114,7 +154,7 @@ class Boundaries(Task):
     A target is a Gaussian around the exact time, so that its peak tells where within a frame the edge lies.
     """
 
-    is_kept = True
+    is_kept = masks_unknown = True
     DEVIATION, REACH = 1.0, 3  # frames
 
     def __init__(self, event_classes: Sequence[str]) -> None:
@@ -137,6 +177,10 @@ class Boundaries(Task):
             columns = np.broadcast_to(first + np.arange(2)[:, None], near.shape)
             with np.errstate(invalid="ignore"):  # NaN is meant to spread.
                 np.maximum.at(target, (near[inside], columns[inside]), heights[inside].astype(np.float32))
+        # An edge inside an unknown stretch would reach beyond it, and it would be an edge of any class too.
+        for onset, offset, hidden in _hidden(clip, self.columns):
+            edges = [first + edge for first in (0, *hidden) for edge in (0, 1)] if hidden else []
+            target[frames_touched(onset, offset, frame_seconds, self.REACH), edges] = np.nan
         return target
 
 
@@ -146,7 +190,7 @@ class Tags(_OfLabels):
     has_frames = False
 
     def clip_target(self, clip: Clip) -> np.ndarray | None:
-        return self._marked(clip.present)
+        return self._tagged(clip, clip.present)
 
 
 class Scene(_OfLabels):

@@ -19,7 +19,7 @@ from mtl_sed.core.cores import sharing_cores
 from mtl_sed.core.features import FeatureSettings, as_stored, decibels, frames_covering
 from mtl_sed.core.labels import Clip
 from mtl_sed.io.audio import audio_seconds, measure_all, read_spans, usable_seconds
-from mtl_sed.io.digests import digests_of
+from mtl_sed.io.digests import digests_of, on_channel
 from mtl_sed.io.files import replacing
 from mtl_sed.nn.fast.mels import FastMelMagnitudes
 
@@ -57,7 +57,7 @@ def cached_mels(clips: Sequence[Clip], settings: FeatureSettings, cache_dir: Pat
 def entry_path(kind: str, clips: Sequence[Clip], method: str, cache_dir: Path) -> Path:
     """Named by the clips' audio, and by the `method` that turns it into rows."""
     audio = digests_of((clip.audio for clip in clips), cache_dir)
-    spans = "".join(f"{audio[clip.audio]} {clip.start} {clip.end}\n" for clip in clips)
+    spans = "".join(f"{on_channel(audio[c.audio], c.channel)} {c.start} {c.end}\n" for c in clips)
     return cache_dir / kind / f"{hashlib.sha256(f'{CACHE_VERSION} {method} {spans}'.encode()).hexdigest()[:32]}.f16"
 
 
@@ -89,7 +89,8 @@ def ensure_entry(
 
 def readings_of(clips: Sequence[Clip]) -> list[list[int]]:
     """The indices of clips that follow one another in a file, and so are decoded in one go."""
-    by_file = (list(indices) for _, indices in groupby(range(len(clips)), lambda index: clips[index].audio))
+    sounds = [(clip.audio, clip.channel) for clip in clips]
+    by_file = (list(indices) for _, indices in groupby(range(len(clips)), sounds.__getitem__))
     return [list(reading) for indices in by_file for reading in batched(indices, CLIPS_A_READING)]
 
 
@@ -103,16 +104,15 @@ def band_statistics(entries: Sequence[CachedMels]) -> tuple[np.ndarray, np.ndarr
 
 def _build(clips: Sequence[Clip], settings: FeatureSettings, title: str, file: BinaryIO) -> dict[str, Any]:
     file_seconds = cache(audio_seconds)
-    usable = measure_all(lambda clip: usable_seconds(clip, file_seconds(clip.audio), settings.clip_seconds), clips)
+    usable = measure_all(lambda c: usable_seconds(c, file_seconds(c.audio, c.channel), settings.clip_seconds), clips)
     seconds = [usable[clip] for clip in clips]
     transform = MelMagnitudes(settings)
 
     def extract(indices: list[int]) -> list[tuple[np.ndarray, np.ndarray]]:
         spans = [(clips[index].start, min(seconds[index], settings.clip_seconds)) for index in indices]
-        extracted = []
-        for samples, (_, kept) in zip(
-            read_spans(clips[indices[0]].audio, settings.sample_rate, spans), spans, strict=True
-        ):
+        first, extracted = clips[indices[0]], []
+        waveforms = read_spans(first.audio, settings.sample_rate, spans, first.channel)
+        for samples, (_, kept) in zip(waveforms, spans, strict=True):
             mels = transform(torch.from_numpy(samples))
             levels = decibels(mels[:, : frames_covering(kept, settings.hop_seconds)], settings.db_range)
             count = torch.full([settings.bands], levels.shape[1])

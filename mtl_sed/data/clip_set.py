@@ -14,7 +14,7 @@ from mtl_sed.core.batch import Batch, Targets
 from mtl_sed.core.features import FeatureSettings, frames_covering
 from mtl_sed.core.labels import LABEL_KINDS, Clip
 from mtl_sed.core.parts import Role
-from mtl_sed.core.tasks import Task
+from mtl_sed.core.tasks import Task, frames_touched
 from mtl_sed.data.cache import CachedRows, cached_mels
 from mtl_sed.data.encoded import cached_frames
 from mtl_sed.data.soft_targets import SoftTargets
@@ -118,8 +118,12 @@ class ClipSet(Dataset[Batch]):
         frames, seconds, classes = self.grid.frames, self.grid.seconds, len(task.classes)
         on_frames = [task.frame_target(clip, frames, seconds) if task.has_frames else None for clip in clips]
         on_clips = [task.clip_target(clip) for clip in clips]
-        stacks = *_stack(task, on_frames, (frames, classes)), *_stack(task, on_clips, (classes,))
-        return Targets(*stacks, is_exclusive=task.is_exclusive)
+        values, known = _stack(task, on_frames, (frames, classes))
+        for row, clip in enumerate(() if task.masks_unknown else clips):
+            for each in clip.unknown:
+                place = row, frames_touched(each.onset, each.offset, seconds)
+                values[place], known[place] = 0, False
+        return Targets(values, known, *_stack(task, on_clips, (classes,)), is_exclusive=task.is_exclusive)
 
 
 def _stack(task: Task, targets: Sequence[np.ndarray | None], shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:

@@ -27,7 +27,7 @@ def cached_frames(
     def waveforms() -> Iterator[np.ndarray]:
         for indices in readings_of(clips):
             spans = [(clips[index].start, float(seconds[index])) for index in indices]
-            yield from read_spans(clips[indices[0]].audio, encoder.sample_rate, spans)
+            yield from read_spans(clips[indices[0]].audio, encoder.sample_rate, spans, clips[indices[0]].channel)
 
     def build(file: BinaryIO) -> None:
         shown = tqdm(waveforms(), f"Encoding {title}", len(clips), unit="clip", leave=False, delay=1)

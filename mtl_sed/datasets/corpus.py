@@ -3,19 +3,29 @@
 import hashlib
 import math
 from abc import abstractmethod
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from mtl_sed.core.labels import Clip, Event, LabelKind, clip_name
+from pydantic import BeforeValidator, PositiveInt
+
+from mtl_sed.core.gaps import unlabelled
+from mtl_sed.core.labels import LATEST_SECONDS, Clip, Event, LabelKind, SoftLabel, Unknown, clip_name
+from mtl_sed.core.parts import unless_empty
 from mtl_sed.core.settings import Settings
 from mtl_sed.datasets.copies.exposure import Exposure
 from mtl_sed.datasets.copies.own_files import OwnFiles
 from mtl_sed.io.audio import audio_seconds
 
 SHORTEST_CLIP = 0.02  # seconds: a remainder of less than one frame stays with the clip before it
+# For `evaluate`, null keeps a run's channel, so the mean of all has a word too.
+Channel = Annotated[
+    PositiveInt | None, BeforeValidator(lambda value: None if value == "mean" else value), unless_empty(lambda: None)
+]
 
 
 @dataclass(frozen=True)
@@ -55,7 +65,7 @@ class Source:
         """Each file as consecutive clips. One with no audio is taken to end with its last event."""
         pieces = []
         for file in self.listed:
-            seconds = audio_seconds(file.audio) if file.audio.is_file() else file.labelled_seconds
+            seconds = audio_seconds(file.audio, file.channel) if file.audio.is_file() else file.labelled_seconds
             pieces += cut_file(file, seconds, clip_seconds)
         return replace(Source.of(self.name, self.kind, pieces), files=self.files)
 
@@ -78,25 +88,43 @@ def lot(recording: str) -> bytes:
 
 
 def cut_file(file: Clip, seconds: float, clip_seconds: float) -> list[Clip]:
-    """No audio is dropped, and an event that crosses a cut is split there. `file` may be a section of one."""
+    """No audio is dropped, and an event that crosses a cut is split there. `file` may be a section of one.
+
+    A piece of which nothing is known has no labels.
+    """
     count = max(1, math.ceil((seconds - SHORTEST_CLIP) / clip_seconds))
-    nearby = defaultdict(list)
-    for event in file.events or ():
-        first, last = (min(int(time // clip_seconds), count - 1) for time in (event.onset, event.offset))
-        for index in range(first, last + 1):
-            nearby[index].append(event)
+    edges = [*(index * clip_seconds for index in range(count)), seconds]
+    events, soft, unknown = _cut(file.events or (), edges), _cut(file.soft, edges), _cut(file.unknown, edges)
     pieces = []
-    for index in range(count):
-        start, end = index * clip_seconds, seconds if index == count - 1 else (index + 1) * clip_seconds
-        spans = (
-            (e.label, round(max(e.onset, start) - start, 6), round(min(e.offset, end) - start, 6))
-            for e in nearby[index]
+    for index, (start, end) in enumerate(pairwise(edges)):
+        # Decoded audio may last a little longer than this, and would then end in a moment that counts as known.
+        length = round(end - start, 6)
+        endless = tuple(u._replace(offset=LATEST_SECONDS) if u.offset == length else u for u in unknown[index])
+        piece = replace(
+            file,
+            name=f"{clip_name(file.name)}-{index:03}",
+            start=file.start + start,
+            end=file.start + end,
+            events=None if file.events is None else tuple(events[index]),
+            soft=tuple(soft[index]),
+            unknown=endless,
         )
-        events = tuple(Event(*span) for span in spans if span[2] > span[1])
-        name = f"{clip_name(file.name)}-{index:03}"
-        piece = replace(file, name=name, start=file.start + start, end=file.start + end)
-        pieces.append(piece if file.events is None else replace(piece, events=events))
+        is_blank = unlabelled(endless) == [(0, LATEST_SECONDS)] and not piece.classes
+        pieces.append(replace(piece, events=None, tags=None) if is_blank else piece)
     return pieces
+
+
+def _cut[Span: (Event, SoftLabel, Unknown)](spans: Iterable[Span], edges: Sequence[float]) -> dict[int, list[Span]]:
+    """The parts between each two edges, timed from the first of them."""
+    parts = defaultdict(list)
+    for span in spans:
+        first, stop = bisect_right(edges, span.onset) - 1, bisect_left(edges, span.offset)
+        for index in range(max(0, first), min(stop, len(edges) - 1)):
+            start, end = edges[index : index + 2]
+            onset, offset = round(max(span.onset, start) - start, 6), round(min(span.offset, end) - start, 6)
+            if offset > onset:
+                parts[index].append(span._replace(onset=onset, offset=offset))
+    return parts
 
 
 def recordings_of(clips: Iterable[Clip]) -> set[str]:
@@ -105,7 +133,8 @@ def recordings_of(clips: Iterable[Clip]) -> set[str]:
 
 def labels_digest(clips: Iterable[Clip]) -> str:
     """The same for the same clips and labels, wherever they are stored and in whatever order."""
-    rows = sorted(ascii((c.name, [*map(tuple, c.events or ())], sorted(c.tags or ()), c.scene)) for c in clips)
+    facts = ((c.name, [*map(tuple, c.events or ())], sorted(c.tags or ()), c.scene, *c.doubts) for c in clips)
+    rows = sorted(map(ascii, facts))
     return hashlib.sha256("\n".join(rows).encode()).hexdigest()
 
 

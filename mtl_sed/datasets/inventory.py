@@ -10,7 +10,7 @@ from pathlib import Path
 from mtl_sed.core.errors import UserError, some
 from mtl_sed.core.labels import Clip
 from mtl_sed.datasets.corpus import Corpus, Source
-from mtl_sed.io.digests import digests_of
+from mtl_sed.io.digests import digests_of, on_channel
 from mtl_sed.io.files import read_json, write_text
 
 AUDIO_DIGITS = 16
@@ -30,7 +30,8 @@ class Inventory:
         audio = digests_of((clip.audio for _, source in sources for clip in source.clips), cache_dir)
         clips = {
             f"{side}/{source.name}": {
-                clip.name: f"{_labels(clip, side)} {audio[clip.audio][:AUDIO_DIGITS]}" for clip in source.clips
+                clip.name: f"{_labels(clip, side)} {on_channel(audio[clip.audio][:AUDIO_DIGITS], clip.channel)}"
+                for clip in source.clips
             }
             for side, source in sources
         }
@@ -85,5 +86,5 @@ def _labels(clip: Clip, side: str) -> str:
     """A test clip's recording counts too, since a report's intervals draw whole recordings."""
     tags = None if clip.tags is None else sorted(clip.tags)
     events = clip.events and [(label, float(onset), float(offset)) for label, onset, offset in clip.events]
-    facts = (float(clip.start), events, tags, clip.scene, clip.recording if side == "test" else None)
+    facts = (float(clip.start), events, tags, clip.scene, clip.recording if side == "test" else None, *clip.doubts)
     return f"{zlib.crc32(ascii(facts).encode()):08x}"

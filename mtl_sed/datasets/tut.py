@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 from mtl_sed.core.errors import UserError
 from mtl_sed.core.labels import Clip, Event, merge_overlaps
 from mtl_sed.core.settings import AbsolutePath
-from mtl_sed.datasets.corpus import Corpus, CorpusReader, Source
+from mtl_sed.datasets.corpus import Channel, Corpus, CorpusReader, Source
 from mtl_sed.io.annotations import Vocabulary, row_events
 from mtl_sed.io.tables import read_table
 
@@ -25,6 +25,7 @@ class Tut(CorpusReader):
     root: AbsolutePath
     annotation: Annotated[Literal["joint", "2016", "2017"], BeforeValidator(str)]
     fold: Annotated[int, Field(ge=1, le=4)]
+    channel: Channel
 
     def read(self, cache_dir: Path) -> Corpus:
         audio_root, tables = self._joint_tables() if self.annotation == "joint" else self._own_tables()
@@ -83,6 +84,7 @@ class Tut(CorpusReader):
                 recording=f"{scene}/{EXCERPT.sub('', file.stem)}",
                 events=merge_overlaps(events[file] or _own_annotation(audio_root, file, vocabulary)),
                 scene=scene,
+                channel=self.channel,
             )
             for file, scene in sorted(scenes.items())
         ]

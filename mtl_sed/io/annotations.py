@@ -5,9 +5,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from mtl_sed.core.errors import UserError, some
-from mtl_sed.core.labels import Event, merge_overlaps
+from mtl_sed.core.labels import LATEST_SECONDS, PRESENT_ABOVE, Event, merge_overlaps
 from mtl_sed.io.label_formats.columns import BLANKS, EVENT_COLUMNS, Columns
 from mtl_sed.io.label_formats.files import TABULAR_SUFFIXES, label_files, read_marks
 from mtl_sed.io.label_formats.marks import Row, Span
@@ -21,9 +22,7 @@ from mtl_sed.io.vocabulary import Vocabulary
 log = logging.getLogger(__name__)
 
 ONLY_CLASS = "event"  # of labels that name none
-PRESENT_ABOVE = 0.5  # the probability at which MAESTRO's soft labels are made hard
 ROUNDING_SECONDS = 0.01
-LATEST_SECONDS = 1e12  # far beyond any clock, and still precise to a millisecond
 
 
 @dataclass
@@ -32,6 +31,7 @@ class Annotations:
 
     events: list[Row[Event | None]] = field(default_factory=list)  # None only says that a file is labelled
     uncertain: list[Row[Span]] = field(default_factory=list)  # soft or unknown; with no label, for every class
+    ignored: list[Row[Span]] = field(default_factory=list)  # where a class that the user ignores sounds
 
 
 def read_annotations(path: Path, vocabulary: Vocabulary, settings: LabelSettings, problems: Problems) -> Annotations:
@@ -47,7 +47,9 @@ def read_annotations(path: Path, vocabulary: Vocabulary, settings: LabelSettings
                 found.events.append(Row(origin, line, filename, event))
                 return
             found.events.append(Row(origin, line, filename, None))
-            if label is not None:
+            if span.label and vocabulary.ignores(span.label) and (span.is_sure or span.is_likely):
+                found.ignored.append(Row(origin, line, filename, span))
+            elif label is not None:
                 found.uncertain.append(Row(origin, line, filename, span._replace(label=label)))
         except UserError as error:
             problems.add(error)
@@ -56,7 +58,7 @@ def read_annotations(path: Path, vocabulary: Vocabulary, settings: LabelSettings
         if span is None:
             found.events.append(Row(origin, line, filename, None))
         elif span.label or span.is_unknown:
-            has_labels = has_labels or bool(span.label)
+            has_labels = has_labels or bool(span.label and not vocabulary.ignores(span.label))
             add(origin, line, filename, span)
         else:
             nameless.append(Row(origin, line, filename, span))
@@ -70,27 +72,27 @@ def read_annotations(path: Path, vocabulary: Vocabulary, settings: LabelSettings
             Span("", row.value.onset, row.value.offset, False) if has_labels else row.value._replace(label=only_class)
         )
         add(row.origin, row.line, row.filename, span)
+    if instants := [row.place for row in found.events if row.value and row.value.onset == row.value.offset]:
+        log.warning("Left out, since they end where they start: %s", some(instants, separator="; "))
     return found
 
 
 def event_rows(
     path: Path, vocabulary: Vocabulary, settings: LabelSettings = DEFAULTS, outer: Problems | None = None
 ) -> list[Row[Event | None]]:
-    """Labels that are sure throughout. Uncertain ones are refused, unless the settings say to harden them."""
+    """For detections and published tables, which must be sure. Uncertain labels are refused, unless hardened."""
     rows: list[Row[Event | None]] = []
     with gathering(outer) as problems:
         found = read_annotations(path, vocabulary, settings, problems)
         rows += found.events
         if settings.harden:
-            rows += _hardened(found.uncertain, vocabulary)
+            rows += hardened(found.uncertain, vocabulary, settings, problems)
         else:
             heading = (
                 "these labels are uncertain, and events must be either there or not; to count a stretch as an event "
                 f"only if its probability is over {PRESENT_ABOVE}, and unknown ones as empty, add "
             )
             problems.extend(_uncertainties(found.uncertain), heading + settings.typed("harden", True))
-    if instants := [row.place for row in rows if row.value and row.value.onset == row.value.offset]:
-        log.warning("Left out, since they end where they start: %s", some(instants, separator="; "))
     return rows
 
 
@@ -108,18 +110,24 @@ def _uncertainties(rows: list[Row[Span]]) -> Iterator[str]:
             )
 
 
-def _hardened(rows: list[Row[Span]], vocabulary: Vocabulary) -> list[Row[Event | None]]:
+def hardened(
+    rows: list[Row[Span]], vocabulary: Vocabulary, settings: LabelSettings, problems: Problems
+) -> list[Row[Event | None]]:
     """Soft labels come second by second, so those that touch make one event."""
-    likely = [row for row in rows if (row.value.probability or 0) > PRESENT_ABOVE]
+    likely = [row for row in rows if row.value.is_likely]
     events: list[Row[Event | None]] = []
     for origin, line, filename, span in sorted(likely, key=lambda row: (row.filename, row.value[:3])):
-        event = Event(vocabulary.resolve(origin, line, span.label), span.onset, span.offset)
+        try:
+            event = Event(vocabulary.resolve(origin, line, span.label), span.onset, span.offset)
+        except UserError as error:
+            problems.add(error)
+            continue
         last = events[-1].value if events and events[-1].filename == filename else None
         if last and last.label == event.label and event.onset <= last.offset:
             events[-1] = events[-1]._replace(value=last._replace(offset=max(last.offset, event.offset)))
         else:
             events.append(Row(origin, line, filename, event))
-    if rows:
+    if rows and settings.harden:
         log.info("Of %d uncertain labels, %d count as present and the rest as absent.", len(rows), len(likely))
     return events
 
@@ -166,9 +174,14 @@ def past_the_end(rows: Iterable[Row[Event | None]], seconds_of: Callable[[str], 
     ]
 
 
+class TagSet(NamedTuple):
+    classes: frozenset[str]
+    has_ignored: bool  # whether the file also has a tag that the user ignores
+
+
 def tag_rows(
     path: Path, vocabulary: Vocabulary, settings: LabelSettings = DEFAULTS, outer: Problems | None = None
-) -> list[Row[frozenset[str]]]:
+) -> list[Row[TagSet]]:
     rows = []
     with gathering(outer) as problems:
         for origin, line, filename, cell in _column(path, "event_labels", settings, problems):
@@ -176,14 +189,14 @@ def tag_rows(
             renamed = (vocabulary.renamed(label) for label in labels if label.lower() not in BLANKS)
             with problems.noting():
                 found = frozenset(vocabulary.resolve(origin, line, label) for label in renamed if label)
-                rows.append(Row(origin, line, filename, found))
+                rows.append(Row(origin, line, filename, TagSet(found, any(map(vocabulary.ignores, labels)))))
     return rows
 
 
-def tags_by_file(rows: Iterable[Row[frozenset[str]]]) -> dict[str, frozenset[str]]:
+def tags_by_file(rows: Iterable[Row[TagSet]]) -> dict[str, frozenset[str]]:
     tags: dict[str, frozenset[str]] = {}
     for row in rows:
-        tags[row.filename] = tags.get(row.filename, frozenset()) | row.value
+        tags[row.filename] = tags.get(row.filename, frozenset()) | row.value.classes
     return tags
 
 

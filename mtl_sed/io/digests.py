@@ -38,6 +38,11 @@ def digests_of(paths: Iterable[Path], cache_dir: Path) -> dict[Path, str]:
     return {path: known[stamp] for path, stamp in stamps.items()}
 
 
+def on_channel(digest: str, channel: int | None) -> str:
+    """What stands for one channel of the file with this digest, or for their mean."""
+    return f"{digest}:{channel}" if channel else digest
+
+
 def _stamp(path: Path) -> bytes:
     """Unlike the time of modification, that of the last change cannot be set back, as `cp -p` and `tar` do."""
     status = path.stat()

@@ -32,7 +32,7 @@ class LabelFlags(NamedTuple):
 
     @classmethod
     def parse(cls, flags: Mapping[str, Any]) -> "LabelFlags":
-        """From the flags' values by name, such as `detections_columns`. Renaming holds for both sides."""
+        """From the flags' values by name, such as `detections_columns`. Renaming and ignoring hold for both sides."""
 
         def settings(kind: type[ReferenceSettings], prefix: str) -> LabelSettings:
             given = {key: value for key in kind.model_fields if (value := flags.get(prefix + key))}
@@ -41,7 +41,7 @@ class LabelFlags(NamedTuple):
             if words := flags.get("rename"):
                 is_table = len(words) == 1 and ("=" not in words[0] or Path(words[0]).is_file())
                 given["rename"] = words[0] if is_table else _pairs(words)
-            return kind.parse(given)
+            return kind.parse(given | {"ignore": flags.get("ignore")})
 
         return cls(settings(ReferenceSettings, ""), settings(DetectionSettings, "detections_"))
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from pydantic import field_validator, model_validator
 
 from mtl_sed.core.parts import unless_empty
-from mtl_sed.core.settings import Settings
+from mtl_sed.core.settings import AbsolutePath, Settings
 
 EVENT_ROLES = ("filename", "onset", "offset", "duration", "label", "probability")
 ROLES = (*EVENT_ROLES, "tags", "scene", "split", "recording")
@@ -26,6 +26,9 @@ class LabelSettings(Settings):
     sheets: tuple[str, ...] = unless_empty(tuple)
     tiers: tuple[str, ...] = unless_empty(tuple)
     rename: dict[str, str | None] | Path | None = unless_empty(lambda: None)
+    ignore: tuple[str, ...] = unless_empty(tuple)  # labels whose stretches are unknown
+    labelled: AbsolutePath | None = unless_empty(lambda: None)  # the stretches outside which a file is unknown
+    sets: bool = unless_empty(bool)  # whether each entry of a folder of labels has classes of its own
     harden: bool = unless_empty(bool)
 
     of_detections: ClassVar[bool] = False  # A confidence is then a system's score, and never a soft label.
@@ -62,7 +65,7 @@ class LabelSettings(Settings):
             raise ValueError("this is not the name of an encoding, as cp1251 and shift_jis are") from None
         return name
 
-    @field_validator("sheets", "tiers", mode="before")
+    @field_validator("sheets", "tiers", "ignore", mode="before")
     @classmethod
     def _listed(cls, names: Any) -> Any:
         return [names] if isinstance(names, str | int) else names or ()

@@ -30,6 +30,8 @@ class Vocabulary:
         self._renames: dict[str, str | None] = {fold(new): new for new in pairs.values() if new}
         self._renames |= {fold(old): new or None for old, new in pairs.items()}
         self._renamed: dict[str, str | None] = {}
+        self._to_ignore = {*map(fold, settings.ignore)}
+        self._ignored: set[str] = set()
 
     def __len__(self) -> int:
         return len(self._classes)
@@ -43,16 +45,30 @@ class Vocabulary:
         """None is for a label that marks no class."""
         if label not in self._renamed:
             name = self._renames.get(fold(label), self._renames.get(ANY_OTHER, label))
+            if self._to_ignore and self._to_ignore & {fold(label), fold(name or "")}:
+                self._ignored.add(label)
+                name = None
             self._renamed[label] = name and _plain(name)
         return self._renamed[label]
 
-    def mention_unused_renames(self) -> None:
+    def ignores(self, label: str) -> bool:
+        """By its own name or by its new one. It then marks no class."""
+        return self.renamed(label) is None and label in self._ignored
+
+    def spelt(self, label: str) -> str:
+        """As its class, if there is one."""
+        return self._classes.get(fold(label), label)
+
+    def mention_unused(self) -> None:
         """A table of names may well cover more classes than the labels have, but a typed name is likely misspelt."""
-        if isinstance(self._settings.rename, dict):
-            met = {ANY_OTHER, *map(fold, self._renamed)}
-            for old in (old for old in self._settings.rename if fold(old) not in met):
-                meant = nearest(old, self._renamed)
-                log.warning("No label %r is there to rename%s.", old, f"; perhaps you meant {meant!r}" if meant else "")
+        met, renames = {*map(fold, self._renamed)}, self._settings.rename
+        new_names = {fold(self._renames.get(key, self._renames.get(ANY_OTHER)) or "") for key in met}
+        typed = renames if isinstance(renames, dict) else {}
+        unused = [(old, "rename") for old in typed if old != ANY_OTHER and fold(old) not in met]
+        unused += [(name, "ignore") for name in self._settings.ignore if fold(name) not in met | new_names]
+        for name, verb in unused:
+            meant = nearest(name, self._renamed)
+            log.warning("No label %r is there to %s%s.", name, verb, f"; perhaps you meant {meant!r}" if meant else "")
 
     def resolve(self, source: Origin | Table, line: int, label: str) -> str:
         if label not in self._seen:

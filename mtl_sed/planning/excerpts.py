@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mtl_sed.core.gaps import Interval, unlabelled
 from mtl_sed.core.labels import Clip, Event
 from mtl_sed.io.audio import read_spans
 from mtl_sed.io.containers import opened
@@ -52,18 +53,19 @@ def sample_rate_of(file: Clip) -> int:
 def _excerpt(file: Clip, seconds: float, event: Event) -> tuple[float, np.ndarray, np.ndarray]:
     length, middle = min(event.offset - event.onset, LONGEST_EXCERPT), (event.onset + event.offset) / 2
     centres = [middle]
-    if gaps := [gap for gap in _gaps(file.events or (), seconds) if gap[1] - gap[0] >= SHORTEST_BACKGROUND * length]:
+    taken = [*(each[1:] for each in file.events or ()), *unlabelled(file.unknown)]
+    if gaps := [gap for gap in _gaps(taken, seconds) if gap[1] - gap[0] >= SHORTEST_BACKGROUND * length]:
         start, end = min(gaps, key=lambda gap: (gap[1] - gap[0] < length, abs(sum(gap) / 2 - middle)))
         length, centres = min(length, end - start), [middle, (start + end) / 2]
     rate, spans = sample_rate_of(file), [(file.start + centre - length / 2, length) for centre in centres]
-    powers = np.array([_band_powers(samples, rate) for samples in read_spans(file.audio, rate, spans)])
+    powers = np.array([_band_powers(samples, rate) for samples in read_spans(file.audio, rate, spans, file.channel)])
     floor = 1e-9 * max(powers[0].max(), 1e-30)  # Below it there is only rounding, or a band that a codec has cut.
     during, *beside = 10 * np.log10(powers + floor)
     return event.offset - event.onset, during, during - (beside[0] if beside else np.nan)
 
 
-def _gaps(events: Sequence[Event], seconds: float) -> list[tuple[float, float]]:
-    onsets, offsets = np.array(sorted(event[1:] for event in events)).T
+def _gaps(taken: Sequence[Interval], seconds: float) -> list[Interval]:
+    onsets, offsets = np.array(sorted(taken)).T
     starts, ends = np.r_[0, np.maximum.accumulate(offsets)], np.r_[onsets, seconds]
     return [(start, min(end, seconds)) for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
 

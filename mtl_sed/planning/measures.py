@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from mtl_sed.core.gaps import seconds_in, unlabelled
 from mtl_sed.core.labels import Clip, overlapping_share
 from mtl_sed.datasets.corpus import Corpus
 from mtl_sed.io.audio import audio_seconds
@@ -44,6 +45,9 @@ class Measures:
         def seconds_of(file: Clip) -> float:
             return (file.end or file_seconds(file.audio)) - file.start
 
+        def labelled_seconds(file: Clip) -> float:
+            return seconds_of(file) - seconds_in(unlabelled(file.unknown), 0, seconds_of(file))
+
         training = corpus.without_leaks().training
         tagged = [clip for source in training if source.kind == "weak" for clip in source.clips][:MOST_FILES]
         measures = cls(
@@ -71,7 +75,7 @@ class Measures:
             band=band,
             cut_off=traits.cut_off(classes.values(), band[1]) if band else math.inf,
             events=len(lengths),
-            timed_seconds=len(timed) * float(np.mean([*map(seconds_of, evenly(timed, MOST_FILES))])),
+            timed_seconds=len(timed) * float(np.mean([*map(labelled_seconds, evenly(timed, MOST_FILES))])),
             overlapping=overlapping_share(file.events or () for file in timed),
             length_spread=traits.length_spread(classes.values()),
             pitch_spread=traits.pitch_spread(classes.values()),

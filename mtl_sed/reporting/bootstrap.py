@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from mtl_sed.scoring.collars import count_matches
-from mtl_sed.scoring.counts import FRAME_SECONDS, Counts, count_clip_segments
+from mtl_sed.scoring.counts import FRAME_SECONDS, Counts, count_segments
 from mtl_sed.scoring.postprocessing import Method, PostProcessing
 from mtl_sed.scoring.predictions import Predictions
 from mtl_sed.scoring.reference import Reference
@@ -46,16 +46,16 @@ def drawn_scores(folds: Sequence[Scored]) -> dict[str, np.ndarray]:
         if "events" in predictions.classes:
             scores = post(predictions)
             found = post.scored_events(predictions, scores, reference)
-            by_clip["frame"] = [count_clip_segments(found[c], reference.events[c], FRAME_SECONDS) for c in scores.clips]
+            alone = [replace(reference, events={clip: reference.events[clip]}) for clip in scores.clips]
+            by_clip["frame"] = [count_segments(found, each, FRAME_SECONDS) for each in alone]
             if len(folds) == 1 and post.collar:
-                alone = (replace(reference, events={clip: reference.events[clip]}) for clip in scores.clips)
                 by_clip["event"] = [count_matches(found, each, post.collar) for each in alone]
             if len(folds) == 1:
                 metrics |= resampled_psds(scores, reference, weights)
                 metrics["psds_sum"] = metrics["psds1_exact"] + metrics["psds2_exact"]
         for task, unit in (("scene", "scene"), ("tags", "tag")):
             if task in predictions.classes:
-                chosen, true = predictions.chosen(task, post.threshold), reference.present(task, predictions)
+                chosen, true = reference.chosen(task, predictions, post.threshold), reference.present(task, predictions)
                 rows = zip(chosen[:, None], true[:, None], strict=True)
                 by_clip[unit] = [Counts.of(*row, predictions.classes[task]) for row in rows]
         for unit, clips in by_clip.items():

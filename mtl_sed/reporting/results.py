@@ -128,7 +128,7 @@ class Results:
         """The first clips that have events, however well they were detected."""
         features = self.detector.features
         for number, clip in enumerate(islice((clip for clip in source.clips if clip.events), EXAMPLE_CLIPS), 1):
-            samples = read_mono(clip.audio, features.sample_rate, clip.start, features.clip_seconds)
+            samples = read_mono(clip.audio, features.sample_rate, clip.start, features.clip_seconds, clip.channel)
             seconds = len(samples) / features.sample_rate
             mels = MelMagnitudes(features)(torch.from_numpy(samples))[
                 :, : frames_covering(seconds, features.hop_seconds)

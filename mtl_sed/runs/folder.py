@@ -15,6 +15,7 @@ import yaml
 from filelock import FileLock, Timeout
 
 from mtl_sed.core.errors import NEW_FOLDER, UserError, require_format, some
+from mtl_sed.core.labels import Unknown
 from mtl_sed.io.annotations import read_durations, read_events, write_durations, write_events
 from mtl_sed.io.files import read_json, write_json, write_text
 from mtl_sed.runs.identity import LIMITS, flattened
@@ -47,7 +48,9 @@ class ScoredSplit:
         write_events(self.folder / "reference.tsv", reference.listed)
         write_durations(self.folder / "durations.tsv", reference.durations)
         tags = {clip: sorted(labels) for clip, labels in reference.tags.items()}
-        clips = {"tags": tags, "scenes": reference.scenes, "recordings": reference.recordings}
+        clips: dict[str, Any] = {"tags": tags, "scenes": reference.scenes, "recordings": reference.recordings}
+        if reference.unknown:
+            clips["unknown"] = {clip: [each.plain() for each in found] for clip, found in reference.unknown.items()}
         write_json(
             self.folder / "clips.json", clips | {"whole_files": reference.whole_files, "task_scores": task_scores}
         )
@@ -56,7 +59,8 @@ class ScoredSplit:
     def digest(self) -> str:
         """The same for the same clips and labels, in whatever order."""
         tables = [sorted((self.folder / name).read_bytes().splitlines()) for name in ("reference.tsv", "durations.tsv")]
-        return hashlib.sha256(repr(tables).encode()).hexdigest()
+        unknown = sorted(read_json(self.folder / "clips.json").get("unknown", {}).items())
+        return hashlib.sha256(repr([*tables, *unknown]).encode()).hexdigest()
 
     def load(self) -> Evaluation:
         predictions, clips = Predictions.load(self.folder / "scores.npz"), read_json(self.folder / "clips.json")
@@ -67,7 +71,13 @@ class ScoredSplit:
         reference = replace(
             Reference.of(listed, predictions.clips, durations), whole_files=clips.get("whole_files", False)
         )
-        reference = replace(reference, tags=tags, scenes=clips["scenes"], recordings=clips["recordings"])
+        unknown = {
+            clip: tuple(Unknown(onset, offset, label, frozenset(excepted)) for onset, offset, label, excepted in found)
+            for clip, found in clips.get("unknown", {}).items()
+        }
+        reference = replace(
+            reference, tags=tags, scenes=clips["scenes"], recordings=clips["recordings"], unknown=unknown
+        )
         return Evaluation(predictions, reference, clips.get("task_scores", {}))
 
 

@@ -4,19 +4,22 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import starmap
 from operator import itemgetter
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from mtl_sed.core.labels import Event
+from mtl_sed.core.gaps import Gaps, without
+from mtl_sed.core.labels import Event, Unknown
 from mtl_sed.scoring.frame_scores import Detections
 from mtl_sed.scoring.reference import Reference
 
 FRAME_SECONDS = 0.02
 SEGMENT_SECONDS = 1.0
 EDGE_TOLERANCE = 1e-6  # of a segment: 0.06 / 0.02 must be 3, and not a little less
+Run = tuple[str, int, int]  # a class, the first of some segments in a row, and the one after them
 
 
 @dataclass
@@ -82,24 +85,36 @@ def count_segments(
     """A class is active in each segment that one of its events touches, as in sed_eval, which has no tolerance."""
     counts = Counts()
     for clip, truth in reference.events.items():
-        _add_clip(counts, detections.get(clip, ()), truth, seconds, tolerance)
+        found, present = (_in_segments(events, seconds, tolerance) for events in (detections.get(clip, ()), truth))
+        if gaps := reference.gaps.get(clip):
+            found = _where_known(found, present, gaps, seconds)
+        _add_clip(counts, found, present)
     return counts
 
 
-def count_clip_segments(found: Sequence[Event], truth: Sequence[Event], seconds: float) -> Counts:
-    counts = Counts()
-    _add_clip(counts, found, truth, seconds, EDGE_TOLERANCE)
-    return counts
+def _in_segments(events: Iterable[tuple[str, float, float]], seconds: float, tolerance: float) -> list[Run]:
+    runs = (
+        (label, math.floor(onset / seconds + tolerance), math.ceil(offset / seconds - tolerance))
+        for label, onset, offset in events
+    )
+    return [run for run in runs if run[1] < run[2]]
 
 
-def _add_clip(counts: Counts, found: Iterable[Event], truth: Iterable[Event], seconds: float, tolerance: float) -> None:
+def _where_known(found: list[Run], present: list[Run], gaps: Gaps, seconds: float) -> list[Run]:
+    """A segment that a gap touches is unknown, unless the class is marked in it."""
+    hidden = ((label, *gap) for label in {label for label, _, _ in found} for gap in gaps[label])
+    unknown = [Unknown(first, stop, label) for label, first, stop in _in_segments(hidden, seconds, EDGE_TOLERANCE)]
+    in_segments = Gaps(unknown, starmap(Event, present))
+    parts = ((label, without([(first, stop)], in_segments[label])) for label, first, stop in found)
+    return [(label, int(first), int(stop)) for label, left in parts for first, stop in left]
+
+
+def _add_clip(counts: Counts, found: Iterable[Run], truth: Iterable[Run]) -> None:
     """Walk from one edge of an event to the next. Between two edges, all segments count alike."""
     edges: list[tuple[int, str, int, int]] = []  # the segment, the class, the change in its detections and its events
     for events, detected, present in ((found, 1, 0), (truth, 0, 1)):
-        for label, onset, offset in events:
-            first, stop = math.floor(onset / seconds + tolerance), math.ceil(offset / seconds - tolerance)
-            if first < stop:
-                edges += (first, label, detected, present), (stop, label, -detected, -present)
+        for label, first, stop in events:
+            edges += (first, label, detected, present), (stop, label, -detected, -present)
     edges.sort(key=itemgetter(0))
     states: dict[str, tuple[int, int, int]] = {}  # a class's last edge, and its detections and events since then
     previous = false_alarms = misses = 0  # the last edge of any class, and the classes that are wrong since then

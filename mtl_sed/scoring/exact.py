@@ -16,9 +16,9 @@ import numba
 import numpy as np
 
 from mtl_sed.scoring.frame_scores import FrameScores
-from mtl_sed.scoring.psds import SCENARIOS, Curve, best_operating_points, error_costs
+from mtl_sed.scoring.psds import SCENARIOS, Curve, best_operating_points
 from mtl_sed.scoring.reference import Reference
-from mtl_sed.scoring.spans import Spans
+from mtl_sed.scoring.truth import EXCUSED_ABOVE, Truth
 
 _kernel = numba.njit(cache=True, nogil=True)
 # The columns of a table of changes. The cross-triggers on class i are in column CROSS_TRIGGERS + i.
@@ -51,13 +51,24 @@ class _Events(NamedTuple):
     by_onset: np.ndarray  # the events in the order of clip and onset
 
 
+class _Gaps(NamedTuple):
+    """Where one class is unknown."""
+
+    firsts: np.ndarray  # (clips,) of each clip's gaps
+    stops: np.ndarray
+    onsets: np.ndarray
+    offsets: np.ndarray
+    seconds_before: np.ndarray
+
+
 class ExactScorer:
     """Scores any values on the frames of `layout`."""
 
     def __init__(self, layout: FrameScores, reference: Reference) -> None:
         self.classes = reference.classes
         self._frames = (layout.bounds, layout.onsets, layout.offsets)
-        self.truth = truth = Spans.of(reference.events, layout.clips, self.classes)
+        self.truth = Truth(reference, layout.clips)
+        truth = self.truth.events
         self._numbers = {label: number for number, label in enumerate(self.classes)}
         self._events = _Events(
             truth.clips.searchsorted(np.arange(len(layout.clips) + 1)),
@@ -69,8 +80,6 @@ class ExactScorer:
             np.lexsort((truth.onsets, truth.clips)),
         )
         self._counts = truth.by_class()
-        seconds = sum(reference.durations[clip] for clip in layout.clips)
-        self._costs = np.hstack([0, *error_costs(seconds, truth.by_class(truth.lengths))])  # of each column
         self._scenarios = np.array(list(SCENARIOS.values()))
         self._reaches = np.array([truth.reaches(scenario.cttc) for scenario in SCENARIOS.values()])
 
@@ -89,7 +98,7 @@ class ExactScorer:
     def changes(self, label: str, values: np.ndarray) -> list[Changes]:
         """In each scenario, from the highest score to the lowest. No amount is 0."""
         _, hits, errors = self._judge(label, values, itemise=True)
-        width, by_scenario = len(self._costs), []
+        width, by_scenario = CROSS_TRIGGERS + len(self.classes), []
         for scenario, hit in enumerate(hits):
             _, nodes, parents, columns = errors[errors[:, 0] == scenario].T
             found, joined = np.flatnonzero(hit), parents >= 0
@@ -103,8 +112,13 @@ class ExactScorer:
         return by_scenario
 
     def _judge(self, label: str, values: np.ndarray, itemise: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        fixed = (self._events, self._reaches, self._scenarios, self._costs)
-        costs, hits, errors = _changes(values, self._frames, self._numbers[label], *fixed, itemise)
+        number, gaps = self._numbers[label], self.truth.gaps
+        tracks = np.arange(len(self._frames[0]) - 1) * len(self.classes) + number
+        firsts, stops = gaps.tracks.searchsorted([tracks, tracks + 1])
+        own = _Gaps(firsts, stops, gaps.onsets, gaps.offsets, gaps.seconds_before)
+        column_costs = np.hstack([0, *self.truth.error_costs(number)])
+        fixed = (self._events, own, self._reaches, self._scenarios, column_costs)
+        costs, hits, errors = _changes(values, self._frames, number, *fixed, itemise)
         return costs, hits, errors.reshape(-1, 4)
 
 
@@ -122,6 +136,7 @@ def _changes(
     frames: tuple[np.ndarray, np.ndarray, np.ndarray],
     target: int,
     events: _Events,
+    gaps: _Gaps,
     reaches: np.ndarray,
     scenarios: np.ndarray,
     column_costs: np.ndarray,
@@ -133,6 +148,7 @@ def _changes(
     """
     frame_bounds, onsets, offsets = frames
     bounds, labels, event_onsets, event_offsets, seconds_before, track_firsts, by_onset = events
+    gap_firsts, gap_stops, gap_onsets, gap_offsets, gaps_before = gaps
     costs = np.zeros((len(scenarios), len(values)))
     hits = np.zeros((len(scenarios), len(values)), np.int32)
     errors = [0] * 0  # an empty list that Numba knows to hold integers
@@ -148,14 +164,18 @@ def _changes(
         for scenario in range(len(scenarios)):
             dtc, gtc, cttc, cross_trigger_weight = scenarios[scenario]
             stop, upcoming, nearby_count = own_first, bounds[clip], 0
+            gap_first = gap_stop = gap_firsts[clip]
             for index in range(len(nodes)):  # in the order of their ends
                 node, parent, start, end = nodes[index], parents[index], starts[index], ends[index]
                 while stop < own_stop and event_onsets[stop] < end:
                     stop += 1
                 first, seconds = _overlap(event_onsets, event_offsets, seconds_before, own_first, stop, start, end)
-                is_accepted = _is_at_least(seconds, dtc * (end - start))
+                while gap_stop < gap_stops[clip] and gap_onsets[gap_stop] < end:
+                    gap_stop += 1
+                _, unknown = _overlap(gap_onsets, gap_offsets, gaps_before, gap_first, gap_stop, start, end)
+                is_accepted = _is_at_least(seconds, dtc * (end - start - unknown))
                 overlapped[index, 0], overlapped[index, 1] = first, stop if is_accepted else first
-                if is_accepted:
+                if is_accepted or unknown > EXCUSED_ABOVE * (end - start):
                     continue
                 cost = column_costs[FALSE_POSITIVES]
                 if itemise:

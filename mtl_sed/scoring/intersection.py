@@ -8,9 +8,10 @@ import numpy as np
 
 from mtl_sed.scoring.counts import Counts
 from mtl_sed.scoring.frame_scores import Detections
-from mtl_sed.scoring.psds import SCENARIOS, best_operating_points, error_costs, overall_curve
+from mtl_sed.scoring.psds import SCENARIOS, best_operating_points, overall_curve
 from mtl_sed.scoring.reference import Reference
 from mtl_sed.scoring.spans import Spans, keys
+from mtl_sed.scoring.truth import EXCUSED_ABOVE, Truth
 
 F1_CRITERION = 0.5  # both the DTC and the GTC
 PAIRS_AT_ONCE = 200_000
@@ -19,37 +20,43 @@ PAIRS_AT_ONCE = 200_000
 def count_intersections(detections: Detections, reference: Reference) -> Counts:
     """The events that are found and missed, and the false detections, of the reference's classes."""
     clips, classes = list(reference.events), reference.classes
-    truth = Spans.of(reference.events, clips, classes)
+    truth = Truth(reference, clips)
     hits, false = _judge(Spans.of(detections, clips, classes), truth, F1_CRITERION, F1_CRITERION)
-    outcomes = (hits, false.by_class(), truth.by_class() - hits)
+    outcomes = (hits, false.by_class(), truth.events.by_class() - hits)
     hit, false_alarms, misses = (Counter(dict(zip(classes, o.tolist(), strict=True))) for o in outcomes)
     return Counts(hit, false_alarms, misses)
 
 
-def psds_of(operating_points: Iterable[Spans], truth: Spans, durations: np.ndarray) -> dict[str, float]:
-    """PSDS in each scenario. `durations` is (clips,). Only one operating point is held at a time."""
-    false_cost, cross_costs = error_costs(durations.sum(), truth.by_class(truth.lengths))
-    reaches = {scenario.cttc: truth.reaches(scenario.cttc) for scenario in SCENARIOS.values()}
-    events = truth.by_class()
+def psds_of(operating_points: Iterable[Spans], truth: Truth) -> dict[str, float]:
+    """PSDS in each scenario. Only one operating point is held at a time."""
+    events, durations = truth.events, truth.durations
+    false_cost, cross_costs = map(np.array, zip(*map(truth.error_costs, range(events.class_count)), strict=True))
+    reaches = {scenario.cttc: events.reaches(scenario.cttc) for scenario in SCENARIOS.values()}
+    counts = events.by_class()
     points: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {name: [] for name in SCENARIOS}
     for found in operating_points:
         for name, (dtc, gtc, cttc, cross_trigger_weight) in SCENARIOS.items():
             hits, false = _judge(found, truth, dtc, gtc)
             # In psds_eval, a detection that starts after its clip has ended can only be a cross-trigger.
             rates = false_cost * false[false.onsets < durations[false.clips]].by_class()
-            for detected, crossed in _cross_triggers(false, truth, reaches[cttc], cttc) if cross_trigger_weight else ():
-                rates += cross_trigger_weight * np.bincount(detected, cross_costs[crossed], len(rates))
-            points[name].append((rates, hits / events))
+            crossings = _cross_triggers(false, events, reaches[cttc], cttc) if cross_trigger_weight else ()
+            for detected, crossed in crossings:
+                rates += cross_trigger_weight * np.bincount(detected, cross_costs[detected, crossed], len(rates))
+            points[name].append((rates, hits / counts))
     return {
         name: overall_curve(best_operating_points(*of_class) for of_class in np.transpose(rows)).area
         for name, rows in points.items()
     }
 
 
-def _judge(found: Spans, truth: Spans, dtc: float, gtc: float) -> tuple[np.ndarray, Spans]:
+def _judge(found: Spans, truth: Truth, dtc: float, gtc: float) -> tuple[np.ndarray, Spans]:
     """How many events of each class are found, and the detections that are false."""
-    accepted = _is_covered(found, truth, dtc)
-    return truth[_is_covered(truth, found[accepted], gtc)].by_class(), found[~accepted]
+    events, unknown = truth.events, truth.gaps.seconds_in(found)
+    accepted = _is_covered(found, events, dtc)
+    if (partly := np.flatnonzero(unknown)).size:  # These are judged by their known part.
+        accepted[partly] = events.seconds_in(found[partly]) + 5e-7 >= dtc * (found.lengths - unknown)[partly]
+    is_false = ~accepted & (unknown <= EXCUSED_ABOVE * found.lengths)
+    return events[_is_covered(events, found[accepted], gtc)].by_class(), found[is_false]
 
 
 def _cross_triggers(

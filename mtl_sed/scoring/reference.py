@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mtl_sed.core.labels import Clip, Event
+from mtl_sed.core.gaps import Gaps
+from mtl_sed.core.labels import Clip, Event, Unknown
 from mtl_sed.scoring.predictions import Predictions
 
 
@@ -20,6 +21,7 @@ class Reference:
     scenes: Mapping[str, str] = field(default_factory=dict)
     recordings: Mapping[str, str] = field(default_factory=dict)
     whole_files: bool = False  # whether these are a user's files, which are scored as `detect` treats them
+    unknown: Mapping[str, tuple[Unknown, ...]] = field(default_factory=dict)  # of the clips that have any
 
     @classmethod
     def of(
@@ -38,12 +40,36 @@ class Reference:
             tags={clip.name: clip.present or frozenset() for clip in scored},
             scenes={clip.name: clip.scene for clip in scored if clip.scene},
             recordings={clip.name: clip.recording for clip in scored},
+            unknown={clip.name: clip.unknown for clip in scored if clip.unknown},
         )
 
     def present(self, task: str, predictions: Predictions) -> np.ndarray:
         """(clips, classes): the right answer to `predictions.chosen`."""
         truths = [{self.scenes[clip]} if task == "scene" else self.tags[clip] for clip in predictions.clips]
         return np.array([[label in truth for label in predictions.classes[task]] for truth in truths])
+
+    def chosen(self, task: str, predictions: Predictions, threshold: float) -> np.ndarray:
+        """`predictions.chosen`, without the classes that may or may not be in their clips."""
+        return predictions.chosen(task, threshold) & self.known(task, predictions)
+
+    def known(self, task: str, predictions: Predictions) -> np.ndarray:
+        """(clips, classes): whether the labels settle that a class is in a clip, or that it is not."""
+        classes = predictions.classes[task]
+        known = np.ones((len(predictions.clips), len(classes)), bool)
+        for row, clip in zip(known, predictions.clips, strict=True):
+            if task != "scene" and (gaps := self.gaps.get(clip)):
+                row[:] = [label in self.tags[clip] or not gaps[label] for label in classes]
+        return known
+
+    @cached_property
+    def gaps(self) -> dict[str, Gaps]:
+        """Of the scored clips that have unknown stretches."""
+        return {clip: Gaps(self.unknown[clip], events) for clip, events in self.events.items() if clip in self.unknown}
+
+    @property
+    def has_sets(self) -> bool:
+        """Whether clips are labelled for different classes."""
+        return len({each.excepted for found in self.unknown.values() for each in found if each.excepted}) > 1
 
     @cached_property
     def classes(self) -> tuple[str, ...]:

@@ -38,13 +38,13 @@ def error_rate_of(counts: np.ndarray) -> np.ndarray:
 def resampled_psds(scores: FrameScores, reference: Reference, weights: np.ndarray) -> dict[str, np.ndarray]:
     """Exact PSDS in each scenario, (draws,). `weights` is (clips, draws), in the order of the scores' clips."""
     scorer, clip_of_frame = ExactScorer(scores, reference), scores.clip_of_frame().astype(np.int32)
-    rows, truth = dict(zip(scores.classes, scores.values, strict=True)), scorer.truth
-    events, seconds = (
-        csr_array((amounts, (truth.labels, truth.clips)), (truth.class_count, len(scores.clips))) @ weights
-        for amounts in (np.ones(len(truth)), truth.lengths)
-    )
-    durations = np.array([reference.durations[clip] for clip in scores.clips])
-    false_cost, cross_costs = error_costs(durations @ weights, seconds)
+    rows, truth = dict(zip(scores.classes, scores.values, strict=True)), scorer.truth.events
+
+    def drawn(amounts: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """From an amount for each event to each class's sum, (classes, draws)."""
+        return csr_array((amounts, (truth.labels, truth.clips)), (truth.class_count, len(scores.clips))) @ times
+
+    events = drawn(np.ones(len(truth)), weights)
 
     def entries(label: str) -> list[tuple[np.ndarray, ...]]:
         return [
@@ -56,10 +56,20 @@ def resampled_psds(scores: FrameScores, reference: Reference, weights: np.ndarra
 
     def areas(index: int, cross_trigger_weight: float, draws: slice) -> np.ndarray:
         times = np.ascontiguousarray(weights[:, draws], np.int32)
-        costs = np.vstack([false_cost[draws], cross_trigger_weight * cross_costs[:, draws]])
-        most_hits = dict(zip(scorer.classes, events[:, draws].max(1).astype(int), strict=True))
-        points = for_each_class(lambda c: _cheapest(by_class[c][index], times, costs, most_hits[c]), scorer.classes)
-        return _areas(list(points.values()), events[:, draws])
+
+        def costs_in(durations: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+            total = (durations @ weights[:, draws]).clip(1e-9)  # A draw may have no clip in which a class is known.
+            false_cost, cross_costs = error_costs(total, drawn(lengths, weights[:, draws]))
+            return np.vstack([false_cost, cross_trigger_weight * cross_costs])
+
+        usual = costs_in(scorer.truth.durations, truth.lengths)
+
+        def points(label: str) -> np.ndarray:
+            number = scorer.classes.index(label)
+            costs = costs_in(*known) if (known := scorer.truth.known_seconds(number)) else usual
+            return _cheapest(by_class[label][index], times, costs, int(events[number, draws].max()))
+
+        return _areas(list(for_each_class(points, scorer.classes).values()), events[:, draws])
 
     size = max(FEWEST_DRAWS, int(POINTS_AT_ONCE / events.max(1).sum().clip(1)))
     batches = [slice(first, first + size) for first in range(0, weights.shape[1], size)]

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from statistics import fmean
 
-import numpy as np
 from tqdm import tqdm
 
 from mtl_sed.scoring.collars import count_matches
@@ -13,10 +12,12 @@ from mtl_sed.scoring.counts import FRAME_SECONDS, SEGMENT_SECONDS, Counts, avera
 from mtl_sed.scoring.exact import class_curves
 from mtl_sed.scoring.frame_scores import Detections, FrameScores
 from mtl_sed.scoring.intersection import count_intersections, psds_of
+from mtl_sed.scoring.partial_auc import partial_aucs
 from mtl_sed.scoring.predictions import Predictions
 from mtl_sed.scoring.psds import THRESHOLDS, Curve, overall_curve
 from mtl_sed.scoring.reference import Reference
 from mtl_sed.scoring.spans import Spans
+from mtl_sed.scoring.truth import Truth
 
 
 @dataclass
@@ -38,15 +39,17 @@ class Scorecard:
             self.overall[f"{name}_exact"] = overall_curve(curves.values()).area
             self.per_class[f"{name}_exact"] = {label: curve.area for label, curve in curves.items()}
 
+    def add_partial_auc(self, scores: FrameScores) -> None:
+        if areas := partial_aucs(scores, self.reference):
+            self.overall["segment_mpauc"], self.per_class["segment_pauc"] = fmean(areas.values()), areas
+
     def add_psds(self, operating_points: Iterable[Detections]) -> None:
         clips, classes = list(self.reference.events), self.reference.classes
         self._add_psds(map(partial(Spans.of, clips=clips, classes=classes), operating_points), clips)
 
     def _add_psds(self, operating_points: Iterable[Spans], clips: Sequence[str]) -> None:
-        truth = Spans.of(self.reference.events, clips, self.reference.classes)
-        durations = np.array([self.reference.durations[clip] for clip in clips])
         shown = tqdm(operating_points, "Scoring thresholds", leave=False, delay=1, disable=None)
-        self.overall |= psds_of(shown, truth, durations)
+        self.overall |= psds_of(shown, Truth(self.reference, clips))
 
     def add_f1_scores(self, detections: Detections) -> None:
         collars = count_matches(detections, self.reference)
@@ -67,9 +70,10 @@ class Scorecard:
         }
 
     def add_thresholded(self, scores: FrameScores, detections: Detections) -> None:
-        """PSDS at the 50 standard thresholds, and the F1 scores of the events at one."""
+        """PSDS at the 50 standard thresholds, the partial AUC, and the F1 scores of the events at one threshold."""
         self._add_psds((Spans.above(level, scores, self.reference.classes) for level in THRESHOLDS), scores.clips)
         self.add_f1_scores(detections)
+        self.add_partial_auc(scores)
 
     def add_event_f1(self, detections: Detections, collar: float) -> None:
         """Collar F1 at a collar that suits the events."""
@@ -89,10 +93,10 @@ class Scorecard:
 
     def add_tags(self, predictions: Predictions, task: str, threshold: float) -> None:
         scores, classes = predictions.clip_scores[task], predictions.classes[task]
-        present = self.reference.present(task, predictions)
-        counts = Counts.of(predictions.chosen(task, threshold), present, classes)
+        present, known = self.reference.present(task, predictions), self.reference.known(task, predictions)
+        counts = Counts.of(self.reference.chosen(task, predictions, threshold), present, classes)
         columns = {label: classes.index(label) for label in counts.class_f1}
-        precisions = {label: average_precision(scores[:, i], present[:, i]) for label, i in columns.items()}
+        precisions = {c: average_precision(scores[known[:, i], i], present[known[:, i], i]) for c, i in columns.items()}
         self.per_class |= {"tag_f1": counts.class_f1, "tag_ap": precisions}
         self.overall |= {
             "tag_f1_macro": counts.macro_f1,

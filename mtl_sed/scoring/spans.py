@@ -1,12 +1,12 @@
 """The events of many clips as arrays, which can be searched by time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from mtl_sed.core.labels import merge_overlaps
+from mtl_sed.core.labels import LATEST_SECONDS, merge_overlaps
 from mtl_sed.scoring.frame_scores import Detections, FrameScores
 
 
@@ -34,8 +34,12 @@ class Spans:
             for label, onset, offset in merge_overlaps(events.get(clip, ()))
             if label in numbers
         )
+        return cls.of_rows(rows, len(classes))
+
+    @classmethod
+    def of_rows(cls, rows: Iterable[tuple[int, float, float]], class_count: int) -> "Spans":
         table = np.fromiter(rows, [("track", np.int64), ("onset", np.float64), ("offset", np.float64)])
-        return cls(len(classes), table["track"].copy(), table["onset"].copy(), table["offset"].copy())
+        return cls(class_count, table["track"].copy(), table["onset"].copy(), table["offset"].copy())
 
     @classmethod
     def above(cls, threshold: float, scores: FrameScores, classes: Sequence[str]) -> "Spans":
@@ -68,8 +72,20 @@ class Spans:
 
     @cached_property
     def seconds_before(self) -> np.ndarray:
-        """(spans + 1,): the total length of the spans before each one."""
-        return np.append(0, self.lengths.cumsum())
+        """(spans + 1,): the total length of the spans before each one, but for those that have no end."""
+        return np.append(0, np.where(self.offsets < LATEST_SECONDS, self.lengths, 0).cumsum())
+
+    def seconds_in(self, others: "Spans") -> np.ndarray:
+        """How much of each of the `others` the spans on its track cover."""
+        seconds = np.zeros(len(others))
+        if len(self):
+            firsts, stops = self.overlapping(others)
+            touched = firsts < stops
+            first, last = firsts[touched], stops[touched] - 1
+            onsets, offsets = others.onsets[touched], others.offsets[touched]
+            before = self.seconds_before[last] - self.seconds_before[first] - (onsets - self.onsets[first]).clip(0)
+            seconds[touched] = before + np.minimum(offsets, self.offsets[last]) - self.onsets[last]
+        return seconds
 
     def by_class(self, weights: np.ndarray | None = None) -> np.ndarray:
         """(classes,): how many spans each class has, or the sum of their weights."""

@@ -95,17 +95,21 @@ def with_tuned_thresholds(post: PostProcessing, predictions: Predictions, refere
         return post.model_copy(update={"tuned_thresholds": dict.fromkeys(reference.classes, post.threshold)})
     scores, counts = post(predictions), Counter(e.label for events in reference.events.values() for e in events)
     present, centres = np.zeros(scores.values.shape, bool), (scores.onsets + scores.offsets) / 2
-    rows = dict(zip(scores.classes, present, strict=True))
+    rows, known = dict(zip(scores.classes, present, strict=True)), np.ones_like(present)
     for index, clip in enumerate(scores.clips):
         frames = scores.frames_of(index)
         for label, onset, offset in reference.events[clip]:
             first, stop = centres[frames].searchsorted((onset, offset))
             rows[label][frames][first:stop] = True
+        if gaps := reference.gaps.get(clip):
+            for label, row in zip(scores.classes, known, strict=True):
+                for first, stop in centres[frames].searchsorted(gaps[label]):
+                    row[frames][first:stop] = False
     candidates = sorted({post.threshold, *THRESHOLDS_TRIED}, key=lambda tried: (abs(tried - post.threshold), tried))
     tuned = {}
-    for label, values, truth in zip(scores.classes, scores.values, present, strict=True):
+    for label, values, truth, counted in zip(scores.classes, scores.values, present, known, strict=True):
         if truth.any():
-            found = values > np.array(candidates)[:, None]
+            found = (values > np.array(candidates)[:, None]) & counted
             f1 = 2 * (found & truth).sum(1) / (found.sum(1) + truth.sum())
             tuned[label] = candidates[f1.argmax() if f1.max() - f1[0] > 1 / (counts[label] + 1) else 0]
     return post.model_copy(update={"tuned_thresholds": tuned})

@@ -19,7 +19,7 @@ _PACKAGE = Path(__file__).parents[2]
 CONFIG_DIR = str(_PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf")
 PATH_KEY = re.compile(
     r"\+*(\w+_dir|run|out|export_scores|plot|distil_from|pseudo_labels\.file|(stage1\.)?(pretrained|encoder\.name)"
-    r"|dataset\.(root|events|tags|scenes|unlabelled|split|recordings))"
+    r"|dataset\.(root|events|tags|scenes|unlabelled|split|recordings|labelled))"
 )
 OVERRIDE = re.compile(r"~[\w@]|\+*\w[\w./@]*=")
 ENCODER = re.compile(r"\+*(?P<key>(stage1\.)?encoder)=(?P<name>[^{].*)")

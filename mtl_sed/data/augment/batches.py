@@ -81,7 +81,7 @@ class Mixup(Settings):
         )
         mixed = (torch.rand((), device=device) < self.probability) & labelled
         weights = torch.distributions.Beta(beta, beta, validate_args=False).sample()[kinds]
-        partners = _partners(kinds, mixed)
+        partners = _partners(_groups(batch), mixed)
 
         def blend(values: Tensor) -> Tensor:
             return values[partners].lerp_(values, weights.view(-1, *[1] * (values.ndim - 1)))
@@ -103,7 +103,7 @@ class Remix(Settings):
         if not self.probability:
             return batch
         kinds = batch.kinds
-        partners = _partners(kinds, torch.rand(len(kinds), device=kinds.device) < self.probability)
+        partners = _partners(_groups(batch), torch.rand(len(kinds), device=kinds.device) < self.probability)
         is_mixed = (partners != torch.arange(len(kinds), device=kinds.device))[:, None, None]
 
         def joined(labels: Targets) -> Targets:
@@ -130,10 +130,24 @@ def _known_for_both(labels: Targets, partners: Tensor) -> Targets:
     return labels._replace(frames_known=frames & frames[partners], clip_known=clip & clip[partners])
 
 
-def _partners(kinds: Tensor, mixed: Tensor) -> Tensor:
-    """For each clip that is `mixed`, a random one of its kind, which may be itself. For the others, themselves."""
-    own, lots = torch.arange(len(kinds), device=kinds.device), torch.rand(len(kinds), device=kinds.device)
-    return own.scatter(0, kinds.argsort(stable=True), (kinds + lots / 2).argsort()).where(mixed, own)
+def _groups(batch: Batch) -> Tensor:
+    """(clips,): a number that clips share if they have the same kind, and labels for the same classes.
+
+    A mixture is known only where both clips are, so one from two sets with different classes would teach nothing.
+    """
+    labels, kinds = next(iter(batch.targets.values())), batch.kinds
+    if labels.is_exclusive:
+        return kinds
+    known = labels.frames_known.any(1) | labels.clip_known
+    same_kind = kinds[:, None] == kinds
+    alike = same_kind & (known[:, None] == known).all(-1)
+    return kinds + len(LABEL_KINDS) * (alike.int().argmax(1) - same_kind.int().argmax(1))
+
+
+def _partners(groups: Tensor, mixed: Tensor) -> Tensor:
+    """For each clip that is `mixed`, a random one of its group, which may be itself. For the others, themselves."""
+    own, lots = torch.arange(len(groups), device=groups.device), torch.rand(len(groups), device=groups.device)
+    return own.scatter(0, groups.argsort(stable=True), (groups + lots / 2).argsort()).where(mixed, own)
 
 
 class TimeMask(Settings):

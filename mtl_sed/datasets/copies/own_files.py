@@ -29,13 +29,19 @@ class OwnFiles:
 
     @classmethod
     def read(
-        cls, labelled: Mapping[Path, float], unlabelled: Collection[Path], root: Path, by_sound: bool, cache_dir: Path
+        cls,
+        labelled: Mapping[Path, float],
+        unlabelled: Collection[Path],
+        root: Path,
+        by_sound: bool,
+        cache_dir: Path,
+        channel: int | None = None,
     ) -> "OwnFiles":
         """`labelled` gives each such file's seconds. One that is broken is refused, and an unlabelled one left out."""
         seconds, problems = dict(labelled), {}
         for path in unlabelled:
             try:
-                seconds[path] = audio_seconds(path)
+                seconds[path] = audio_seconds(path, channel)
             except (UserError, OSError) as error:
                 problems[path] = str(error)
         digests = digests_of(seconds, cache_dir)

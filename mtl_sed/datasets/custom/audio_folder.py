@@ -76,6 +76,7 @@ class AudioFolder:
         return exact or [path for path in paths if path not in self._originals] or paths
 
 
-def measure(paths: Sequence[Path], outer: Problems | None = None) -> dict[Path, float]:
-    """The seconds of each file that can be read."""
-    return measure_all(audio_seconds, tqdm(paths, "Opening audio", unit="file", leave=False, delay=1), outer)
+def measure(paths: Sequence[Path], channel: int | None, outer: Problems | None = None) -> dict[Path, float]:
+    """The seconds of each file that can be read, and has the `channel`."""
+    shown = tqdm(paths, "Opening audio", unit="file", leave=False, delay=1)
+    return measure_all(lambda path: audio_seconds(path, channel), shown, outer)

@@ -25,7 +25,7 @@ class Cutter:
         """Each is a recording of its own. With no `length` it is the whole file. Events end where the audio does."""
         sections = cut_file(file, self._seconds(file), length or self._seconds(file))
         if not length:
-            return [replace(file, events=sections[0].events)]
+            return [replace(sections[0], name=file.name, start=file.start, end=file.end)]
         if len(sections) > 1 and self._is_only_tagged(file):
             sections = [replace(section, tags=None) for section in sections]
         return [replace(section, recording=f"{file.recording}@{n}") for n, section in enumerate(sections)]

@@ -1,21 +1,22 @@
 """What a user's tables say about each file in their folder."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from mtl_sed.core.errors import some
-from mtl_sed.core.labels import Event
+from mtl_sed.core.labels import Unknown
 from mtl_sed.core.parts import unless_empty
 from mtl_sed.core.settings import AbsolutePath
 from mtl_sed.datasets.custom.audio_folder import AudioFolder, measure
 from mtl_sed.datasets.custom.locating import Locator
 from mtl_sed.datasets.custom.sides import SPELLINGS
-from mtl_sed.io.annotations import event_rows, events_by_file, past_the_end, tag_rows, tags_by_file, value_rows
+from mtl_sed.io.annotations import TagSet, events_by_file, past_the_end, tag_rows, tags_by_file, value_rows
 from mtl_sed.io.label_formats.marks import Row
 from mtl_sed.io.label_settings import LabelSettings
 from mtl_sed.io.problems import Problems, gathering
+from mtl_sed.io.timed_labels import FileLabels, TimedLabels, outside_own_set, stretch_rows
 from mtl_sed.io.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
@@ -46,52 +47,60 @@ class OwnTables(LabelSettings):
 
 @dataclass(frozen=True)
 class OwnLabels:
-    events: dict[Path, tuple[Event, ...]]
+    timed: dict[Path, FileLabels]
     tags: dict[Path, frozenset[str]]
+    untagged: dict[Path, tuple[Unknown, ...]]  # the classes of which a file's tags say nothing
     scenes: dict[Path, str]
     seconds: dict[Path, float]  # of every file that has any of those
     sides: dict[Path, str]  # as the split spells them
     groups: dict[Path, str]  # from the table of recordings
 
     @classmethod
-    def read(cls, audio: AudioFolder, tables: OwnTables) -> "OwnLabels":
+    def read(cls, audio: AudioFolder, tables: OwnTables, channel: int | None) -> "OwnLabels":
         """Every table is read to its end and every file is opened, so one error names all that is wrong."""
         with gathering() as problems:
             paths = dict(_existing(tables, problems))
             vocabulary, locator = Vocabulary(None, tables), Locator(audio, tables.skip_missing, problems)
-            timed = event_rows(paths["events"], vocabulary, tables, problems) if "events" in paths else []
+            events = paths.get("events")
+            read = TimedLabels.read(events, vocabulary, tables, problems) if events else TimedLabels()
+            stretches = stretch_rows(tables, problems)
             tagged = tag_rows(paths["tags"], vocabulary, tables, problems) if "tags" in paths else []
-            vocabulary.mention_unused_renames()
+            vocabulary.mention_unused()
 
             def values(key: str, column: str, known: Iterable[str] | None = None) -> dict[Path, str]:
                 rows = value_rows(paths[key], column, Vocabulary(known), tables, problems) if key in paths else []
                 files = locator.locate(rows)
                 return {files[row.filename]: row.value for row in rows if row.filename in files}
 
-            timed_files, tagged_files = locator.locate(timed), locator.locate(tagged)
-            timed = [row for row in timed if row.filename in timed_files]
+            timed_files, tagged_files = locator.locate(read.events), locator.locate(tagged)
+            partial_files = locator.locate(stretches)
             tagged = [row for row in tagged if row.filename in tagged_files]
-            events_of = {timed_files[name]: found for name, found in events_by_file(timed).items()}
+            labels_of = {timed_files[name]: found for name, found in read.by_file().items() if name in timed_files}
+            for name, labelled in events_by_file(stretches).items():
+                if path := partial_files.get(name):
+                    labels_of[path] = labels_of.get(path, FileLabels()).only_within(labelled)
+            named_in = {path: found.classes for path, found in labels_of.items()}
             tags_of = {tagged_files[name]: found for name, found in tags_by_file(tagged).items()}
+            untagged = {tagged_files[name]: found for name, found in _untagged(tagged, tables).items()}
             scene_of, sides = values("scenes", "scene_label"), values("split", "split", SPELLINGS)
             groups = values("recordings", "recording")
             locator.mention_skipped()
             if not problems:  # Otherwise these could follow from the rows that were left out.
-                for key, found in (("events", events_of), ("tags", tags_of), ("scenes", scene_of)):
+                for key, found in (("events", named_in), ("tags", tags_of), ("scenes", scene_of)):
                     if key in paths and not any(found.values()):
                         problems.add(f"{paths[key]} gives no file{' that is there' * bool(locator.skipped)} a label")
-            problems.extend(_untimed((row, events_of.get(tagged_files[row.filename])) for row in tagged), UNTIMED)
-            classes = {event.label for events in events_of.values() for event in events}.union(*tags_of.values())
+            problems.extend(_untimed((row, named_in.get(tagged_files[row.filename])) for row in tagged), UNTIMED)
+            classes = frozenset[str]().union(*named_in.values(), *tags_of.values())
             if (count := max(len(classes), len(set(scene_of.values())))) > MOST_CLASSES:
                 problems.add(f"the labels make {count:,} classes, and a dataset may have {MOST_CLASSES:,} at most")
 
-            seconds = measure(sorted({*events_of, *tags_of, *scene_of}), problems)
-            lengths = {name: seconds[path] for name, path in timed_files.items() if path in seconds}
-            timed = [row for row in timed if row.filename in lengths]
-            problems.extend(past_the_end(timed, lengths.__getitem__, LATEST_OFFSET), TOO_LATE)
+            seconds = measure(sorted({*labels_of, *tags_of, *scene_of}), channel, problems)
+            lengths = {name: seconds[path] for name, path in (timed_files | partial_files).items() if path in seconds}
+            timed, stretches = ([row for row in rows if row.filename in lengths] for rows in (read.events, stretches))
+            problems.extend(past_the_end(timed + stretches, lengths.__getitem__, LATEST_OFFSET), TOO_LATE)
         if late := past_the_end(timed, lengths.__getitem__):
             log.warning("These events are cut at the end of their audio:\n  %s", some(late, 10, "\n  "))
-        return cls(events_of, tags_of, scene_of, seconds, sides, groups)
+        return cls(labels_of, tags_of, untagged, scene_of, seconds, sides, groups)
 
 
 def _existing(tables: OwnTables, problems: Problems) -> Iterator[tuple[str, Path]]:
@@ -102,8 +111,17 @@ def _existing(tables: OwnTables, problems: Problems) -> Iterator[tuple[str, Path
             problems.add(f"dataset.{key}={path} does not exist; give its place with dataset.{key}=FILE")
 
 
-def _untimed(tagged: Iterable[tuple[Row[frozenset[str]], tuple[Event, ...] | None]]) -> Iterator[str]:
-    """A file's events say that no other class is in it."""
-    for row, events in tagged:
-        if events is not None and (lacking := row.value - {event.label for event in events}):
+def _untagged(rows: Sequence[Row[TagSet]], tables: OwnTables) -> dict[str, tuple[Unknown, ...]]:
+    """The classes outside a file's set. With an ignored tag, which may stand for any class, it is all of them."""
+    unknown = {}
+    if tables.sets and tables.tags:
+        unknown = outside_own_set(((row, row.value.classes) for row in rows), tables.tags)
+    unknown |= {row.filename: Unknown() for row in rows if row.value.has_ignored}
+    return {filename: (each,) for filename, each in unknown.items()}
+
+
+def _untimed(tagged: Iterable[tuple[Row[TagSet], frozenset[str] | None]]) -> Iterator[str]:
+    """Each row comes with the classes of its file's events, which say that no other class is in it."""
+    for row, timed in tagged:
+        if timed is not None and (lacking := row.value.classes - timed):
             yield f"{row.place}: {row.filename} has the tag {some(sorted(lacking))}"

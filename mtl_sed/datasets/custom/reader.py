@@ -14,7 +14,7 @@ from mtl_sed.core.labels import LABEL_KINDS, Clip, LabelKind
 from mtl_sed.core.settings import AbsolutePath
 from mtl_sed.datasets.copies.exposure import Exposure
 from mtl_sed.datasets.copies.own_files import OwnFiles
-from mtl_sed.datasets.corpus import Corpus, CorpusReader, Source, recordings_of
+from mtl_sed.datasets.corpus import Channel, Corpus, CorpusReader, Source, recordings_of
 from mtl_sed.datasets.custom.audio_folder import AudioFolder, measure
 from mtl_sed.datasets.custom.cutting import Cutter
 from mtl_sed.datasets.custom.labelling import OwnLabels, OwnTables
@@ -31,6 +31,7 @@ class Custom(OwnTables, CorpusReader):
     name: Literal["custom"]
     root: AbsolutePath
     unlabelled: AbsolutePath | None
+    channel: Channel
     copies: Literal["sound", "bytes"] = "sound"
     unlisted: Literal["unknown", "empty"] = "unknown"
     tags_hold_throughout: bool = False
@@ -46,6 +47,8 @@ class Custom(OwnTables, CorpusReader):
             raise ValueError("give labels with dataset.events=FILE, dataset.tags=FILE or dataset.scenes=FILE")
         if self.unlisted == "empty" and not (self.events or self.tags):
             raise ValueError("unlisted=empty is about events and tags, and neither is given")
+        if self.labelled and not self.events:
+            raise ValueError("labelled says where the events were marked, so it needs dataset.events")
         if self.test_share + self.validation_share >= 1:
             raise ValueError("test_share and validation_share leave nothing to train on")
         return self
@@ -58,7 +61,8 @@ class Custom(OwnTables, CorpusReader):
         # Validation is clip by clip, so a file whose tags may not hold for its clips is the last choice.
         certain = [file for file in scorable if not cutter.is_vague(file, self.split_seconds)]
         drawable = certain if any(file.present for file in certain) else scorable
-        pieces = [piece for _, clips in cutter.clips(drawable, self.split_seconds) for piece in clips]
+        cut = cutter.clips(drawable, self.split_seconds)
+        pieces = [piece for _, clips in cut for piece in clips if piece.present is not None]
         sides = given.completed(pieces, {"test": self.test_share, "validation": self.validation_share})
         corpus = self._corpus(files, own, sides)
         usable = corpus.without_leaks().sources()
@@ -104,11 +108,11 @@ class Custom(OwnTables, CorpusReader):
         self, audio: AudioFolder, cache_dir: Path, known_names: Set[str] = frozenset()
     ) -> tuple[list[Clip], OwnFiles, Sides]:
         """Each file, or each of its sections, with its labels and its recording; and the sides that the split gives."""
-        labels = OwnLabels.read(audio, self)
+        labels = OwnLabels.read(audio, self, self.channel)
         spare = AudioFolder(self.unlabelled, "dataset.unlabelled") if self.unlabelled else None
         names = {path: folder.recording(path) for folder in (spare, audio) if folder for path in folder.names}
         unlabelled = [path for path in spare.names if path not in labels.seconds] if spare else []
-        unlisted = sorted(names.keys() - {*labels.events, *labels.tags, *unlabelled})
+        unlisted = sorted(names.keys() - {*labels.timed, *labels.tags, *unlabelled})
         empty = set(unlisted if self.unlisted == "empty" else ())
         if unused := [audio.names[path] for path in unlisted if path not in empty and path not in labels.scenes]:
             log.info(
@@ -117,8 +121,8 @@ class Custom(OwnTables, CorpusReader):
                 len(unused),
                 some(unused, 3),
             )
-        labelled = dict(sorted((labels.seconds | measure(sorted(empty - labels.seconds.keys()))).items()))
-        own = OwnFiles.read(labelled, unlabelled, audio.folder, self.copies == "sound", cache_dir)
+        labelled = dict(sorted((labels.seconds | measure(sorted(empty - labels.seconds.keys()), self.channel)).items()))
+        own = OwnFiles.read(labelled, unlabelled, audio.folder, self.copies == "sound", cache_dir, self.channel)
         if own.copies:
             sets = (some((audio.names.get(path, path) for path in paths), 4, " = ") for paths in own.copies)
             log.info("Files that hold the same audio count as one recording: %s.", some(sets, 3, "; "))
@@ -162,14 +166,14 @@ class Custom(OwnTables, CorpusReader):
         ]
 
     def _labelled(self, file: Clip, labels: OwnLabels, is_empty: bool) -> Clip:
-        file = replace(file, scene=labels.scenes.get(file.audio))
+        file = replace(file, scene=labels.scenes.get(file.audio), channel=self.channel)
         if is_empty:
             return replace(file, events=()) if self.events else replace(file, tags=frozenset())
-        if file.audio in labels.events:
-            return replace(file, events=labels.events[file.audio])
+        if file.audio in labels.timed:
+            return replace(file, **labels.timed[file.audio]._asdict())
         if file.scene and not (self.events or self.tags):
             return replace(file, tags=frozenset([file.scene]))  # the classes of a corpus that has no others
-        return replace(file, tags=labels.tags.get(file.audio))
+        return replace(file, tags=labels.tags.get(file.audio), unknown=labels.untagged.get(file.audio, ()))
 
     def _cutter(self, seconds: Mapping[Path, float]) -> Cutter:
         """With no table of tags, a file's tag is its scene, which holds throughout."""
@@ -203,18 +207,21 @@ class Custom(OwnTables, CorpusReader):
         timed: list[Clip] = []
         vague, cutter = [], self._cutter(own.seconds)
         for file, clips in cutter.clips(files, self.clip_seconds):
-            side = sides.of(file)
+            side, known = sides.of(file), [clip for clip in clips if clip.present is not None]
             if side != "training" and self._is_scorable(file) and file.audio not in sides.displaced:
                 held_out[side].append(file)
-                groups[side] += clips
+                groups[side] += known
             elif cutter.is_vague(file, self.clip_seconds):
                 vague.append(file.audio.name)
                 groups["unlabelled"] += [replace(clip, tags=None) for clip in clips]
             elif file.present is None:
                 groups["unlabelled"] += clips
             else:
-                groups["weak" if self.tags and file.events is None else "strong"] += clips
+                groups["weak" if self.tags and file.events is None else "strong"] += known
+                groups["unlabelled"] += [clip for clip in clips if clip.present is None]
                 timed += [file] * (file.events is not None)
+        # Such clips may yet get a tagger's tags, which are for all classes.
+        groups["unlabelled"] = [replace(clip, unknown=()) for clip in groups["unlabelled"]]
         self._mention_vague(vague, any(clip.present for kind in LABEL_KINDS for clip in groups[kind]))
         kind: LabelKind = "weak" if self.tags and not self.events else "strong"
         validation, test = (
@@ -223,7 +230,7 @@ class Custom(OwnTables, CorpusReader):
         training = [Source.of(kind, kind, groups[kind]) for kind in LABEL_KINDS if groups[kind]]
         unseen = {name for name, side in sides.of_recordings.items() if side != "training"}
         return Corpus(
-            tuple(sorted({label for clips in groups.values() for clip in clips for label in clip.present or ()})),
+            tuple(sorted({label for clips in groups.values() for clip in clips for label in clip.classes})),
             tuple(replace(source, files=tuple(timed)) if source.kind == "strong" else source for source in training),
             validation,
             test,

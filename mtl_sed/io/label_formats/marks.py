@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mtl_sed.core.errors import UserError
+from mtl_sed.core.labels import PRESENT_ABOVE
 from mtl_sed.io.label_settings import LabelSettings
 from mtl_sed.io.label_text import Origin
 from mtl_sed.io.problems import Problems
@@ -39,6 +40,11 @@ class Span(NamedTuple):
     @property
     def is_unknown(self) -> bool:
         return not self.is_sure and self.probability is None
+
+    @property
+    def is_likely(self) -> bool:
+        """Whether it is a soft label that makes an event."""
+        return (self.probability or 0) > PRESENT_ABOVE
 
 
 Mark = Row[Span | None]  # None says only that the audio has been labelled, so it may have no events.

@@ -1,0 +1,59 @@
+"""A reference as arrays: its events, and the gaps in which a class is unknown."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from mtl_sed.scoring.psds import error_costs
+from mtl_sed.scoring.reference import Reference
+from mtl_sed.scoring.spans import Spans
+
+# A detection that finds no event is not false if more than this share of it is unknown. Cutting the unknown part away
+# would leave its ends, and so make two false detections of one that is likely right. It is a little over a half, so
+# that rounding does not decide.
+EXCUSED_ABOVE = 0.500001
+
+
+class Truth:
+    """Classes go by their places in `reference.classes`."""
+
+    def __init__(self, reference: Reference, clips: Sequence[str]) -> None:
+        self._reference, self._clips, classes = reference, clips, reference.classes
+        self.events = Spans.of(reference.events, clips, classes)
+        rows = (
+            (index * len(classes) + number, *gap)
+            for index, clip in enumerate(clips)
+            if (gaps := reference.gaps.get(clip))
+            for number, label in enumerate(classes)
+            for gap in gaps[label]
+        )
+        self.gaps = Spans.of_rows(rows, len(classes))
+        self._has_gaps = self.gaps.by_class() > 0
+
+    @cached_property
+    def durations(self) -> np.ndarray:
+        """(clips,)."""
+        return np.array([self._reference.durations[clip] for clip in self._clips], float)
+
+    def known_seconds(self, number: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """Of each clip and of each event, those in which this class is known. None if it is known throughout."""
+        if not self._has_gaps[number]:
+            return None
+
+        def known(clips: np.ndarray, onsets: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+            spans = Spans(self.events.class_count, clips * self.events.class_count + number, onsets, offsets)
+            return (spans.lengths - self.gaps.seconds_in(spans)).round(6)
+
+        whole = known(np.arange(len(self._clips)), np.zeros(len(self._clips)), self.durations)
+        return whole, known(self.events.clips, self.events.onsets, self.events.offsets)
+
+    def error_costs(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+        """For this class, whose errors are counted against the time in which it is known."""
+        if not (known := self.known_seconds(number)):
+            return self._usual_costs
+        return error_costs(max(known[0].sum(), 1e-9), self.events.by_class(known[1]))
+
+    @cached_property
+    def _usual_costs(self) -> tuple[np.ndarray, np.ndarray]:
+        return error_costs(self.durations.sum(), self.events.by_class(self.events.lengths))
