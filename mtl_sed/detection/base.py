@@ -139,7 +139,7 @@ class BaseDetector(ABC):
         """The scores that detection would filter and threshold, already silenced, and the files' durations."""
         rate = self.features.sample_rate
         sources = [
-            partial(file_stream, file.audio) if file.end is None else partial(_section_stream, file, rate)
+            partial(file_stream, file.audio, file.channel) if file.end is None else partial(_section_stream, file, rate)
             for file in files
         ]
         outputs, durations = [], {}
@@ -153,4 +153,5 @@ class BaseDetector(ABC):
 
 def _section_stream(section: Clip, rate: int) -> AbstractContextManager[Stream]:
     assert section.end is not None
-    return array_stream(read_mono(section.audio, rate, section.start, section.end - section.start), rate)
+    samples = read_mono(section.audio, rate, section.start, section.end - section.start, section.channel)
+    return array_stream(samples, rate)

@@ -99,7 +99,7 @@ class WandbDashboard(Dashboard):
         if self.settings.upload_audio:
             features = results.detector.features
             for number, clip in enumerate(results.examples, 1):
-                samples = read_mono(clip.audio, features.sample_rate, clip.start, features.clip_seconds)
+                samples = read_mono(clip.audio, features.sample_rate, clip.start, features.clip_seconds, clip.channel)
                 media[f"audio/example_{number}"] = wandb.Audio(samples, features.sample_rate, clip.name)
         self.run.log(media)
         if self.settings.upload_model:
