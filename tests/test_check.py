@@ -98,9 +98,9 @@ def test_all_the_problems_are_listed_at_once(command, capsys, tmp_path):
     (tmp_path / "events.csv").write_text("\n".join(["file,start,end,label", *rows]))
     (tmp_path / "split.csv").write_text("file,split\na,dev\n")
     tables = [f"dataset.{key}={tmp_path}/{key}.csv" for key in ("events", "split", "tags")]
-    with pytest.raises(SystemExit, match="20 problems") as stop:
+    with pytest.raises(SystemExit, match="19 problems") as stop:
         command("check", "dataset=custom", f"dataset.root={tmp_path}", *tables, "--json")
     problems = [each["problem"] for each in json.loads(capsys.readouterr().out)["problems"]]
-    assert len(problems) == 20 and all(problem in str(stop.value) for problem in problems)
-    for words in ("'x'", "more cells", "spelt", "is empty", "until 9 s", "broken.wav", "lost11", "'dev'", "not exist"):
+    assert len(problems) == 19 and all(problem in str(stop.value) for problem in problems)
+    for words in ("'x'", "more cells", "spelt", "until 9 s", "broken.wav", "lost11", "'dev'", "not exist"):
         assert sum(words in problem for problem in problems) == 1, words

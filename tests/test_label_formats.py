@@ -270,7 +270,8 @@ def test_a_workbook_with_a_title_clock_cells_and_other_sheets(read, tmp_path):
     }
     path = write_workbook(tmp_path / "a.xlsx", sheets, hidden=["Old"])
     assert read("a.xlsx") == {"17": EVENTS}
-    assert [row.value for row in tag_rows(path, Vocabulary(), LabelSettings(sheets=["tags"]))] == [{"Dog", "Cat"}]
+    (row,) = tag_rows(path, Vocabulary(), LabelSettings(sheets=["tags"]))
+    assert row.value.classes == {"Dog", "Cat"}
 
 
 def test_several_sheets_of_events_are_chosen_among(read, tmp_path):

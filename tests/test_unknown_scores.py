@@ -11,6 +11,7 @@ from benchmarks.cases import plausible_system, sed_scores_eval_inputs
 from mtl_sed.core.labels import Event, Unknown
 from mtl_sed.io.annotations import write_durations, write_events
 from mtl_sed.scoring.counts import count_segments
+from mtl_sed.scoring.event_tuning import with_paths
 from mtl_sed.scoring.frame_scores import FrameScores
 from mtl_sed.scoring.partial_auc import partial_aucs
 from mtl_sed.scoring.postprocessing import PostProcessing
@@ -123,6 +124,15 @@ def test_thresholds_and_tags_take_no_unknown_sound_for_a_false_one():
     post = PostProcessing(median_frames={"Dog": 1}, silence_absent=False, threshold=0.5)
     assert with_tuned_thresholds(post, predictions, reference).tuned_thresholds == {"Dog": 0.25}
     assert with_tuned_thresholds(post, predictions, replace(reference, unknown={})).tuned_thresholds == {"Dog": 0.5}
+
+
+@pytest.mark.parametrize(("labelled", "is_shared"), [({"Cat", "Dog"}, True), ({"Dog"}, False)])
+def test_a_set_that_lacks_a_class_is_decoded_by_each_classs_own_boundaries(labelled, is_shared):
+    predictions = Predictions.of([ClipOutput(np.zeros((4, 2)), {})], {"a": 4}, {"events": ("Cat", "Dog")}, 1.0)
+    truth = {"a": (Event("Dog", 1, 2),)}
+    reference = Reference(truth, truth, {}, unknown={"a": (Unknown(excepted=frozenset(labelled)),)})
+    post = PostProcessing(median_frames={}, silence_absent=False, threshold=0.5)
+    assert with_paths(post, predictions, reference, None).paths.own_boundaries != is_shared
 
 
 @pytest.mark.parametrize(

@@ -106,7 +106,7 @@ def _build(clips: Sequence[Clip], settings: FeatureSettings, title: str, file: B
     file_seconds = cache(audio_seconds)
     usable = measure_all(lambda c: usable_seconds(c, file_seconds(c.audio, c.channel), settings.clip_seconds), clips)
     seconds = [usable[clip] for clip in clips]
-    transform = MelMagnitudes(settings)
+    transform = FastMelMagnitudes(settings)
 
     def extract(indices: list[int]) -> list[tuple[np.ndarray, np.ndarray]]:
         spans = [(clips[index].start, min(seconds[index], settings.clip_seconds)) for index in indices]

@@ -34,8 +34,9 @@ def with_paths(
     """Decoding by paths, with settings that follow from the labels alone."""
     frame_seconds = predictions.frame_seconds
     weight = EVENT_WEIGHT * frame_seconds / _median_seconds(reference)
-    # Sets of labels do not show whether their classes overlap, and cannot teach the boundaries of any class.
-    is_alone = overlapping_share(reference.events.values()) <= RARELY_OVERLAPPING and not reference.has_sets
+    is_alone = overlapping_share(reference.events.values()) <= RARELY_OVERLAPPING
+    # Sets with different classes do not show whether those overlap, and cannot teach the boundaries of "any class".
+    is_alone &= not reference.has_set_without(predictions.frames.classes)
     paths = PathSettings(
         one_class_at_a_time=is_alone,
         own_boundaries=not is_alone,

@@ -80,6 +80,7 @@ class ExactScorer:
             np.lexsort((truth.onsets, truth.clips)),
         )
         self._counts = truth.by_class()
+        self._seconds = sum(reference.durations[clip] for clip in layout.clips)
         self._scenarios = np.array(list(SCENARIOS.values()))
         self._reaches = np.array([truth.reaches(scenario.cttc) for scenario in SCENARIOS.values()])
 
@@ -116,7 +117,7 @@ class ExactScorer:
         tracks = np.arange(len(self._frames[0]) - 1) * len(self.classes) + number
         firsts, stops = gaps.tracks.searchsorted([tracks, tracks + 1])
         own = _Gaps(firsts, stops, gaps.onsets, gaps.offsets, gaps.seconds_before)
-        column_costs = np.hstack([0, *self.truth.error_costs(number)])
+        column_costs = np.hstack([0, *self.truth.error_costs(number, self._seconds)])
         fixed = (self._events, own, self._reaches, self._scenarios, column_costs)
         costs, hits, errors = _changes(values, self._frames, number, *fixed, itemise)
         return costs, hits, errors.reshape(-1, 4)
@@ -172,7 +173,9 @@ def _changes(
                 first, seconds = _overlap(event_onsets, event_offsets, seconds_before, own_first, stop, start, end)
                 while gap_stop < gap_stops[clip] and gap_onsets[gap_stop] < end:
                     gap_stop += 1
-                _, unknown = _overlap(gap_onsets, gap_offsets, gaps_before, gap_first, gap_stop, start, end)
+                unknown = 0.0
+                if gap_first < gap_stop:
+                    _, unknown = _overlap(gap_onsets, gap_offsets, gaps_before, gap_first, gap_stop, start, end)
                 is_accepted = _is_at_least(seconds, dtc * (end - start - unknown))
                 overlapped[index, 0], overlapped[index, 1] = first, stop if is_accepted else first
                 if is_accepted or unknown > EXCUSED_ABOVE * (end - start):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -30,7 +31,8 @@ def count_intersections(detections: Detections, reference: Reference) -> Counts:
 def psds_of(operating_points: Iterable[Spans], truth: Truth) -> dict[str, float]:
     """PSDS in each scenario. Only one operating point is held at a time."""
     events, durations = truth.events, truth.durations
-    false_cost, cross_costs = map(np.array, zip(*map(truth.error_costs, range(events.class_count)), strict=True))
+    costs = map(partial(truth.error_costs, total_seconds=durations.sum()), range(events.class_count))
+    false_cost, cross_costs = map(np.array, zip(*costs, strict=True))
     reaches = {scenario.cttc: events.reaches(scenario.cttc) for scenario in SCENARIOS.values()}
     counts = events.by_class()
     points: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {name: [] for name in SCENARIOS}

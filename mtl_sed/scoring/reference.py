@@ -66,10 +66,10 @@ class Reference:
         """Of the scored clips that have unknown stretches."""
         return {clip: Gaps(self.unknown[clip], events) for clip, events in self.events.items() if clip in self.unknown}
 
-    @property
-    def has_sets(self) -> bool:
-        """Whether clips are labelled for different classes."""
-        return len({each.excepted for found in self.unknown.values() for each in found if each.excepted}) > 1
+    def has_set_without(self, classes: Sequence[str]) -> bool:
+        """Whether some clips belong to a set of labels that lacks any of these classes."""
+        sets = {each.excepted for found in self.unknown.values() for each in found if each.excepted}
+        return not all(own.issuperset(classes) for own in sets)
 
     @cached_property
     def classes(self) -> tuple[str, ...]:

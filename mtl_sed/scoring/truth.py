@@ -30,6 +30,7 @@ class Truth:
         )
         self.gaps = Spans.of_rows(rows, len(classes))
         self._has_gaps = self.gaps.by_class() > 0
+        self._class_seconds = self.events.by_class(self.events.lengths)
 
     @cached_property
     def durations(self) -> np.ndarray:
@@ -48,12 +49,8 @@ class Truth:
         whole = known(np.arange(len(self._clips)), np.zeros(len(self._clips)), self.durations)
         return whole, known(self.events.clips, self.events.onsets, self.events.offsets)
 
-    def error_costs(self, number: int) -> tuple[np.ndarray, np.ndarray]:
-        """For this class, whose errors are counted against the time in which it is known."""
-        if not (known := self.known_seconds(number)):
-            return self._usual_costs
-        return error_costs(max(known[0].sum(), 1e-9), self.events.by_class(known[1]))
-
-    @cached_property
-    def _usual_costs(self) -> tuple[np.ndarray, np.ndarray]:
-        return error_costs(self.durations.sum(), self.events.by_class(self.events.lengths))
+    def error_costs(self, number: int, total_seconds: float) -> tuple[np.ndarray, np.ndarray]:
+        """For this class. If it has gaps, its errors count against the time in which it is known."""
+        if known := self.known_seconds(number):
+            return error_costs(max(known[0].sum(), 1e-9), self.events.by_class(known[1]))
+        return error_costs(total_seconds, self._class_seconds)
