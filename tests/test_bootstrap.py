@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 
 from benchmarks.cases import plausible_system
-from mtl_sed.reporting.bootstrap import DRAWS, Scored, _draw_recordings, drawn_scores, interval
-from mtl_sed.scoring.collars import count_matches
+from mtl_sed.reporting.bootstrap import DRAWS, Scored, _draw_recordings, drawn_scores
+from mtl_sed.reporting.intervals import interval, seeds_to_settle
 from mtl_sed.scoring.frame_scores import FrameScores
 from mtl_sed.scoring.postprocessing import PostProcessing
 from mtl_sed.scoring.predictions import Predictions
 from mtl_sed.scoring.reference import Reference
 from mtl_sed.scoring.scorecard import Scorecard
+
+COLLAR = 0.5
 
 
 def scored(clips, classes, seed=0, clips_a_recording=1, levels=10**6):
@@ -20,15 +22,6 @@ def scored(clips, classes, seed=0, clips_a_recording=1, levels=10**6):
     predictions = Predictions(scores.clips, {"events": scores.classes}, {}, scores)
     post = PostProcessing(median_frames=dict.fromkeys(scores.classes, 1), silence_absent=False, threshold=0.5)
     return Scored(predictions, replace(reference, recordings=recordings), post)
-
-
-def test_event_f1_is_drawn_at_the_models_collar():
-    fold = scored(30, 3)
-    assert "event_f1" not in drawn_scores([fold])
-    fold = fold._replace(post_processing=fold.post_processing.model_copy(update={"collar": 0.5}))
-    expected = count_matches(fold.predictions.frames.detect(0.5), fold.reference, 0.5).f1
-    drawn = drawn_scores([fold])["event_f1"]
-    assert drawn[0] == pytest.approx(expected) and drawn.min() < expected < drawn.max()
 
 
 def score_of_copies(fold, times):
@@ -41,7 +34,9 @@ def score_of_copies(fold, times):
             events[name], durations[name] = reference.events[clip], reference.durations[clip]
     card, copied = Scorecard(Reference.of(events, events, durations)), FrameScores.join(scores.classes, copies)
     card.add_exact_psds(copied)
-    card.add_frame_counts(copied.detect(0.5))
+    card.add_frame_counts(found := copied.detect(0.5))
+    card.add_f1_scores(found)
+    card.add_event_f1(found, COLLAR)
     return card
 
 
@@ -50,10 +45,11 @@ def score_of_copies(fold, times):
 )
 def test_each_draw_scores_as_the_drawn_test_set_would(clips, classes, per_recording, levels):
     fold = scored(clips, classes, clips_a_recording=per_recording, levels=levels)
-    found, times = drawn_scores([fold]), _draw_recordings(fold.reference.recordings.values())
+    found, times = drawn_scores([fold], COLLAR), _draw_recordings(fold.reference.recordings.values())
     for draw in range(12):
         expected = score_of_copies(fold, {name: counts[draw] for name, counts in times.items()}).overall
         expected["psds_sum"] = expected["psds1_exact"] + expected["psds2_exact"]
+        del expected["intersection_f1"], expected["event_collar_seconds"]
         assert {metric: values[draw] for metric, values in found.items()} == pytest.approx(expected, abs=1e-6)
     assert found["psds2_exact"].std() > 0.005
 
@@ -63,7 +59,7 @@ def test_folds_are_drawn_together_and_pooled_by_counts():
     times = _draw_recordings(name for fold in folds for name in fold.reference.recordings.values())
     first, second = (score_of_copies(fold, {n: t[1] for n, t in times.items()}).counts["frame"] for fold in folds)
     found = drawn_scores(folds)
-    assert set(found) == {"frame_f1", "frame_er"} and len(times) == 8
+    assert "psds1_exact" not in found and len(times) == 8
     assert found["frame_f1"][1] == pytest.approx((first + second).f1)
 
 
@@ -74,5 +70,32 @@ def test_the_interval_holds_the_true_difference_about_19_times_in_20(seeds, seed
     weights = np.array(list(_draw_recordings(map(str, range(100))).values())) / 100
     assert weights.shape == (100, 1 + DRAWS)
     trials = (0.3 + rng.normal(size=100) + seed_noise * rng.normal(size=(seeds, 1)) for _ in range(2000))
-    gains = [interval(by_clip @ weights) for by_clip in trials]
+    gains = [interval([by_clip @ weights]) for by_clip in trials]
     assert 0.92 <= np.mean([gain.low <= 0.3 <= gain.high for gain in gains]) <= 0.995
+
+
+def simulated(rng, seeds, mean=0.3, seed_noise=1):
+    """A term over 100 recordings, with noise that is the recording's, the seed's, and that of both together."""
+    weights = np.array(list(_draw_recordings(map(str, range(100))).values())) / 100
+    by_clip = rng.normal(size=100) + seed_noise * rng.normal(size=(seeds, 1)) + rng.normal(size=(seeds, 100))
+    return (mean + by_clip) @ weights
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seeds", [(3, 2), (3, 3, 3, 3, 3)], ids=["other seeds", "five data sets"])
+def test_the_interval_of_several_terms_holds_their_sum_about_19_times_in_20(seeds):
+    rng = np.random.default_rng(0)
+    gains = [interval([simulated(rng, count) for count in seeds]) for _ in range(300)]
+    assert 0.92 <= np.mean([gain.low <= 0.3 * len(seeds) <= gain.high for gain in gains]) <= 0.995
+
+
+def test_the_seeds_to_settle_a_difference_narrow_its_interval_just_enough():
+    def term(seeds, mean):
+        """With exactly this mean and a deviation of 1 over seeds."""
+        drawn = simulated(np.random.default_rng(0), seeds)
+        observed = drawn[:, :1]
+        return drawn - observed + mean + (observed - observed.mean()) / observed.std(ddof=1)
+
+    needed = seeds_to_settle([term(3, 0.5)])
+    assert interval([term(round(0.7 * needed), 0.5)]).low < 0 < interval([term(round(1.4 * needed), 0.5)]).low
+    assert seeds_to_settle([term(3, 0.1)]) is None

@@ -1,5 +1,7 @@
 import csv
 import json
+import shutil
+import subprocess
 from collections import Counter
 from pathlib import Path
 
@@ -64,8 +66,8 @@ def add_run(tmp_path):
 
 @pytest.fixture
 def report(command, tmp_path):
-    def run(table="scores"):
-        command("report", tmp_path / "sweep")
+    def run(table="scores", *options):
+        command("report", tmp_path / "sweep", *options)
         with (tmp_path / "sweep/report" / f"{table}.csv").open() as file:
             return list(csv.DictReader(file))
 
@@ -269,3 +271,64 @@ def test_the_report_says_what_differs_from_the_named_experiment_and_on_which_dat
     for file in ("report.md", "scores.tex", "events.tex"):
         text = (tmp_path / "sweep/report" / file).read_text()
         assert "in: model=small, stage1=narrow" in text and row["data"] in text
+
+
+def test_runs_meet_a_named_baseline_even_one_with_the_same_settings(add_run, report, command, tmp_path):
+    for seed in (1, 2, 3):
+        add_run(5, 5, seed=seed, name=f"before/{seed}"), add_run(10, 0, seed=seed, name=f"after/{seed}")
+        add_run(3 + seed, 7 - seed, seed=3 + seed, name=f"others/{seed}", optimizer={"lr": 1})
+    add_run(1, 1, name="elsewhere", clips="b", optimizer={"lr": 2})
+    lines = report("baseline", "--baseline", tmp_path / "sweep/before")
+    assert {"event_f1", "event_f1_macro", "collar_f1_macro", "segment_er"} < {row["metric"] for row in lines}
+    paired, unpaired = sorted((row for row in lines if row["metric"] == "event_f1"), key=lambda row: row["verdict"])
+    assert paired["baseline"] == "tut_mtl (baseline) alpha=0.01"
+    assert (paired["verdict"], paired["seeds to settle"]) == ("better", "")
+    assert float(paired["difference"]) == pytest.approx(1 / 3, abs=1e-4)
+    assert (unpaired["verdict"], unpaired["seeds to settle"]) == ("unclear", "over 100")
+    assert float(unpaired["difference"]) == pytest.approx((8 / 14 + 10 / 15 + 12 / 16) / 3 - 2 / 3, abs=1e-4)
+    refusal = "optimizer.lr=2 alpha=0.01 has no events baseline that was scored on the same clips"
+    assert refusal in (tmp_path / "sweep/report/report.md").read_text()
+    with pytest.raises(SystemExit, match="--baseline needs a finished run outside"):
+        command("report", tmp_path / "sweep/after", "--baseline", tmp_path / "sweep/after")
+
+
+def test_a_difference_on_several_data_sets_is_pooled(add_run, report):
+    for clips, hits in (("birds", 10), ("cattle", 8)):
+        data = {"clips": clips, "labels": clips, "dataset": {"name": "custom", "root": f"/sets/{clips}/audio"}}
+        for seed in (1, 2):
+            add_run(hits, 10 - hits, seed=seed, name=f"{clips}{seed}", **data)
+            add_run(5, 5, alpha=0, seed=seed, name=f"{clips} alone{seed}", **data)
+    assert {row["system"] for row in report()} == {"tut_mtl on birds", "tut_mtl on cattle"}
+    (line,) = (row for row in report("pooled") if row["metric"] == "frame_f1")
+    assert [line[key] for key in ("setting", "baseline", "data sets", "recordings", "verdict")] == [
+        *("tut_mtl alpha=0.01", "tut_mtl alpha=0", "birds, cattle", "40", "better")
+    ]
+    assert float(line["difference"]) == pytest.approx((1 + 16 / 18) / 2 - 2 / 3, abs=1e-4)
+
+
+@pytest.fixture
+def paper(add_run, report, tmp_path):
+    """A report's folder, on a system whose name has LaTeX's special characters."""
+    for seed in (1, 2):
+        for alpha, hits in ((0, 5), (0.1, 8 + seed), (0.2, 2)):
+            add_run(hits, 10 - hits, alpha=alpha, seed=seed, experiment=r"50%_\input{x} & $y$ #{collar}")
+    report()
+    return tmp_path / "sweep/report"
+
+
+def test_a_papers_table_has_the_usual_metric_in_percent_with_the_best_in_bold(paper):
+    scores, classes = ((paper / f"paper_{name}.tex").read_text() for name in ("scores", "classes"))
+    assert r"System & F1 (\%) \\" in scores and "over 2 seeds" in scores and "dataset=tut" in scores
+    for text in (scores, classes):
+        assert text.count(r"\textbf") == 1 and r"\textbf{97.4}\,{\scriptsize$\pm$\,3.7}" in text
+    assert r"car & 66.7" in classes and "F1 on frames of 20 ms for each class" in classes
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+def test_every_table_and_the_plot_compile(paper):
+    parts = "".join(rf"\input{{{table.name}}}" for table in paper.glob("*.tex")) + r"\includegraphics{alpha.pdf}"
+    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}"
+    (paper / "main.tex").write_text(rf"{preamble}\begin{{document}}{parts}\end{{document}}")
+    done = subprocess.run(["pdflatex", "-halt-on-error", "main.tex"], cwd=paper, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout

@@ -78,7 +78,10 @@ def _parser() -> argparse.ArgumentParser:
 
     report = commands.add_parser("report", help="gather runs into Markdown, CSV and LaTeX tables and a plot")
     report.set_defaults(action=_report)
-    report.add_argument("sweeps", type=Path, nargs="+", metavar="SWEEP", help="a folder with runs at any depth")
+    report.add_argument("sweeps", type=Path, nargs="+", metavar="SWEEP", help="a run, or a folder of runs")
+    report.add_argument(
+        "--baseline", type=Path, nargs="+", default=[], metavar="SWEEP", help="compare every other run with these"
+    )
     report.add_argument("--out", type=Path, help="where to write (default: report/ in the first SWEEP)")
 
     download = commands.add_parser("download", help="fetch and unpack a dataset's public archives")
@@ -158,7 +161,7 @@ def _score(arguments: argparse.Namespace) -> None:
 def _report(arguments: argparse.Namespace) -> None:
     from mtl_sed.commands.report import report
 
-    report(arguments.sweeps, arguments.out)
+    report(arguments.sweeps, arguments.out, arguments.baseline)
 
 
 def _download(arguments: argparse.Namespace) -> None:

@@ -10,12 +10,14 @@ from pathlib import Path
 from mtl_sed.core.errors import UserError, some
 from mtl_sed.io.files import read_json, write_text
 from mtl_sed.reporting import plots
+from mtl_sed.reporting.alpha_plot import against_alpha
 from mtl_sed.reporting.bootstrap import Scored
 from mtl_sed.reporting.formats import markdown_text
-from mtl_sed.reporting.gains import gain_tables
-from mtl_sed.reporting.pooling import UNUSED, Row, Run, gather, system_names
+from mtl_sed.reporting.gain_tables import gain_tables
+from mtl_sed.reporting.paper_tables import paper_classes, paper_scores
+from mtl_sed.reporting.pooling import UNUSED, Row, Run, gather
 from mtl_sed.reporting.provenance import what_ran
-from mtl_sed.reporting.summary import event_table, metrics_of, score_table
+from mtl_sed.reporting.summary import event_table, score_table
 from mtl_sed.runs.folder import EARLIER, RunFolder
 from mtl_sed.runs.identity import ABOUT_DATA, flattened, is_under, unused_settings, used_settings
 from mtl_sed.scoring.counts import Counts
@@ -23,23 +25,12 @@ from mtl_sed.scoring.postprocessing import PostProcessing
 
 log = logging.getLogger(__name__)
 
-PLOTTED = {"tut": ("frame_f1", "frame_er", "scene_f1")}
-PLOTTED_OTHERWISE = ("event_f1", "psds1", "psds2", "psds1_exact", "psds2_exact", "tag_f1_macro", "scene_f1")
 
-
-def report(sweeps: Sequence[Path], out: Path | None) -> None:
-    found = {sweep: _run_folders(sweep) for sweep in sweeps}
-    if empty := [sweep for sweep, paths in found.items() if not paths]:
-        raise UserError(f"there are no runs in {some(empty)}")
-    folders = [RunFolder(path) for path in sorted(set().union(*found.values()))]
-    if unfinished := [folder.path for folder in folders if not folder.metrics.exists()]:
-        log.warning("Left out, since they have not finished: %s", some(unfinished))
-    rows = gather(_runs([folder for folder in folders if folder.metrics.exists()]))
-    if not rows:
-        raise UserError("no run has finished")
+def report(sweeps: Sequence[Path], out: Path | None, baselines: Sequence[Path] = ()) -> None:
+    rows = _rows(sweeps, baselines)
     out = out or sweeps[0] / "report"
-    trained = [row for row in rows if not row.members]  # An ensemble has no alpha, and is no task's baseline.
-    gains, refusals = gain_tables(trained, _load_scored)
+    trained = [row for row in rows if not row.members]
+    gains, refusals = gain_tables(rows, _load_scored)
     refused = "".join(f"\nNot compared: {markdown_text(refusal)}.\n" for refusal in refusals)
     tables = {"scores": score_table(rows)} | gains | ({"events": events} if (events := event_table(rows)) else {})
     lead = what_ran(rows)
@@ -47,12 +38,33 @@ def report(sweeps: Sequence[Path], out: Path | None) -> None:
     files = {"report.md": "\n".join(table.markdown() for table in tables.values()) + refused}
     for name, table in tables.items():  # a LaTeX table goes into a paper alone, so each says what ran
         files |= {f"{name}.csv": table.csv(), f"{name}.tex": replace(table, lead=lead).latex()}
+    files |= {"paper_scores.tex": paper_scores(rows), "paper_classes.tex": paper_classes(rows)}
+    files = {name: text for name, text in files.items() if text}
     for name, text in files.items():
         write_text(out / name, text)
     if trained:
-        plots.save(plots.against_alpha(_alpha_curves(trained)), out / "alpha.png")
+        plots.save_for_paper(against_alpha(trained), out / "alpha.png")
     shown = "\n".join(table.markdown() for name, table in tables.items() if name != "events")
-    print(f"{shown}{refused}\nWritten to {out}: {', '.join([*files, *['alpha.png'] * bool(trained)])}")
+    print(f"{shown}{refused}\nWritten to {out}: {', '.join([*files, *['alpha.png', 'alpha.pdf'] * bool(trained)])}")
+
+
+def _rows(sweeps: Sequence[Path], baselines: Sequence[Path]) -> list[Row]:
+    """A baseline shares no row with another run, whatever their settings."""
+    found = {folder: _run_folders(folder) for folder in (*sweeps, *baselines)}
+    if empty := [folder for folder, paths in found.items() if not paths]:
+        raise UserError(f"there are no runs in {some(empty)}")
+    folders = [RunFolder(path) for path in sorted(set().union(*found.values()))]
+    if unfinished := [folder.path for folder in folders if not folder.metrics.exists()]:
+        log.warning("Left out, since they have not finished: %s", some(unfinished))
+    runs = _runs([folder for folder in folders if folder.metrics.exists()])
+    of_baselines = {path for folder in baselines for path in found[folder]}
+    named = gather(_distinct([run for run in runs if run.path in of_baselines]))
+    others = gather(_distinct([run for run in runs if run.path not in of_baselines]))
+    if not runs:
+        raise UserError("no run has finished")
+    if baselines and not (named and others):
+        raise UserError(f"--baseline needs a finished run {'outside' if named else 'in'} {some(baselines)}")
+    return [*(replace(row, is_baseline=True) for row in named), *others]
 
 
 def _run_folders(sweep: Path) -> set[Path]:
@@ -62,7 +74,6 @@ def _run_folders(sweep: Path) -> set[Path]:
 
 
 def _runs(folders: Sequence[RunFolder]) -> list[Run]:
-    """Runs that differ only in settings that they do not use are one run."""
     records = [folder.read_record()["data"] for folder in folders]
     data = _refined([(record["labels_sha256"], record.get("sha256")) for record in records])
     tests = _refined([(f.test.digest(), r.get("test_audio_sha256")) for f, r in zip(folders, records, strict=True)])
@@ -74,9 +85,15 @@ def _runs(folders: Sequence[RunFolder]) -> list[Run]:
             about_data = {key: value for key, value in run.settings.items() if is_under(key, *ABOUT_DATA)}
             others = {key: value for key, value in run.settings.items() if key not in about_data}
             runs[index] = replace(run, settings=others | words.setdefault(digest, about_data))
+    return runs
+
+
+def _distinct(runs: Sequence[Run]) -> list[Run]:
+    """Runs that differ only in settings that they do not use are one run."""
     firsts: dict[str, RunFolder] = {}
     kept = []
-    for folder, run in zip(folders, runs, strict=True):
+    for run in runs:
+        folder = RunFolder(run.path)
         first = firsts.setdefault(json.dumps([run.settings, run.used_labels], sort_keys=True), folder)
         if first is not folder and flattened(first.read_config()) != flattened(folder.read_config()):
             log.info("Left out, since it is the same run as %s: %s", first.path, folder.path)
@@ -105,25 +122,12 @@ def _read(folder: RunFolder, data: str, scored_clips: str) -> Run:
         hashes = record["test_labels_sha256"], data, scored_clips
     except KeyError as error:
         raise UserError(f"the run in {folder.path} is damaged: it has no {error}") from None
-    name, root = config["dataset"]["name"], config["dataset"].get("root")
-    dataset = f"dataset={name}" + (f" in {root}" if root else "")
-    changes = changes_from_experiment(config, planned_keys(folder))
-    return Run(folder.path, settings, read_json(folder.metrics), counts, *hashes, validation_score, dataset, changes)
+    root, changes = config["dataset"].get("root"), changes_from_experiment(config, planned_keys(folder))
+    scores = read_json(folder.metrics), counts, details.get("per_class", {})
+    return Run(folder.path, settings, *scores, *hashes, validation_score, root, changes)
 
 
 def _load_scored(run: Run) -> Scored:
     folder = RunFolder(run.path)
     description = folder.model / "detector.json"  # read as data, which spares the import of PyTorch
     return Scored(*folder.test.load()[:2], PostProcessing.parse(read_json(description)["post_processing"], description))
-
-
-def _alpha_curves(rows: Sequence[Row]) -> dict[str, dict[str, list[tuple[float | None, list[float]]]]]:
-    """Metric -> system -> each alpha with its seeds' scores."""
-    available = metrics_of(rows)
-    wanted = [m for m in PLOTTED.get(rows[0].settings["dataset.name"], PLOTTED_OTHERWISE) if m in available]
-    curves: dict = {metric: defaultdict(list) for metric in wanted or available}
-    for metric, by_system in curves.items():
-        for name, row in zip(system_names(rows), rows, strict=True):
-            if values := row.values(metric):
-                by_system[name].append((row.alpha, values))
-    return curves

@@ -11,6 +11,14 @@ METRICS_OF_TASK = {
     "scene": ("scene_f1",),
     "tags": ("tag_f1_micro",),
 }
+FURTHER_METRICS = {  # which a baseline that the user names is compared in too
+    "events": (
+        *("event_f1_macro", "collar_f1_macro", "collar_f1_micro", "segment_f1_macro", "segment_f1_micro"),
+        *("segment_er", "psds1", "psds2", "intersection_f1", "segment_mpauc"),
+    ),
+    "scene": ("scene_f1_macro",),
+    "tags": ("tag_f1_macro", "tag_map"),
+}
 OF_WEIGHTS = ("alpha", "weighting.")
 OF_AUXILIARY_TASKS = ("experiment", "tasks", "grouping.", "selection.metric", *OF_WEIGHTS)
 
@@ -19,11 +27,38 @@ class Side(NamedTuple):
     row: Row
     method: Method | None = None  # of post-processing, in place of each run's own
 
+    def beside(self, other: "Side") -> str:
+        """Its name among two, which is the same on every data set."""
+        row, shared = self.row, other.row.runs[0].changes or ()
+        changes = [] if row.members else [change for change in row.runs[0].changes or () if change not in shared]
+        alpha = [] if row.members or row.alpha in (None, other.row.alpha) else [f"alpha={row.alpha:g}"]
+        return " ".join([row.settings["experiment"], *changes, *alpha, *(["with", self.method] if self.method else [])])
+
 
 class Comparison(NamedTuple):
     setting: Side
     task: str
     baselines: list[Side]  # the first that was scored on the same clips and seeds is taken
+    is_asked_for: bool = False
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        return METRICS_OF_TASK[self.task] + FURTHER_METRICS[self.task] * self.is_asked_for
+
+    @property
+    def needs_pairs(self) -> bool:
+        return not self.is_asked_for
+
+
+def with_baselines(rows: Sequence[Row]) -> Iterator[Comparison]:
+    """Each other row with the baselines that the user has named, in each task that both have scores for."""
+    baselines = [row for row in rows if row.is_baseline]
+    for row in (row for row in rows if baselines and not row.is_baseline):
+        ranked = sorted(baselines, key=lambda other: len(row.differences(other)))
+        for task in (task for task in row.tasks if task in METRICS_OF_TASK):
+            rivals = [Side(other) for other in ranked if task in other.tasks]
+            if rivals or task == row.tasks[0]:
+                yield Comparison(Side(row), task, rivals, is_asked_for=True)
 
 
 def with_single_tasks(rows: Sequence[Row]) -> Iterator[Comparison]:

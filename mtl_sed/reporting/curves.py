@@ -3,10 +3,13 @@
 import csv
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from itertools import cycle
 from pathlib import Path
 
 from matplotlib.figure import Figure
+
+from mtl_sed.reporting.plots import TASK_COLOURS
 
 PANELS: dict[str, Callable[[str], bool]] = {
     "Loss": lambda key: key.startswith("train/loss") and key.count("/") <= 2,
@@ -14,6 +17,8 @@ PANELS: dict[str, Callable[[str], bool]] = {
     "Validation": lambda key: key.startswith("validation/") and key.count("/") == 2,
     "Clips a second": lambda key: key == "train/clips_per_second",
 }
+TASK_OF_METRIC = dict.fromkeys(("psds1", "psds2", "event", "frame"), "events") | {"tag": "tags"}  # by its first word
+DASHES = ("-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)))
 # Release 0.4.0 logged these under other names, and the rest of a step's values without `train/`.
 RENAMED = {"loss/total": "train/loss", "validation_seconds": "validation/seconds"}
 UNPREFIXED = re.compile(r"(loss|weight)/.+|lr|consistency_weight|step_seconds|clips_per_second")
@@ -35,13 +40,23 @@ def read_curves(folder: Path) -> dict[str, dict[int, float]]:
 
 
 def plot_curves(curves: Mapping[str, Mapping[int, float]]) -> Figure:
-    figure = Figure(figsize=(11, 7), layout="constrained")
+    """A task has one colour in all panels, and its lines differ in their dashes."""
+    figure = Figure(figsize=(13, 7), layout="constrained")
     for axes, (title, belongs) in zip(figure.subplots(2, 2, sharex=True).flat, PANELS.items(), strict=True):
+        dashes: dict[str, Iterator] = defaultdict(lambda: cycle(DASHES))
         for name in filter(belongs, curves):
             steps, values = zip(*sorted(curves[name].items()), strict=True)
-            axes.plot(steps, values, marker="." if len(steps) < 50 else "", label=name.split("/", 1)[-1])
+            style = {"color": (colour := _colour(name)), "linestyle": next(dashes[colour])}
+            axes.plot(steps, values, marker="." if len(steps) < 50 else "", label=name.split("/", 1)[-1], **style)
         axes.set(title=title, xlabel="Step")
         axes.grid(alpha=0.3)
         if axes.lines:
-            axes.legend(frameon=False)
+            axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1), handlelength=3)
     return figure
+
+
+def _colour(name: str) -> str:
+    """Black is for what belongs to no built-in task."""
+    words = re.split(r"[/_]", name)
+    tasks = (TASK_OF_METRIC.get(word, word) for word in words)
+    return next((TASK_COLOURS[task] for task in tasks if task in TASK_COLOURS), "black")

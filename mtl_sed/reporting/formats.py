@@ -34,6 +34,10 @@ def markdown_text(cell: Cell) -> str:
     return re.sub(r"[\\`*\[\]<>|&~$]|\b_|_\b", r"\\\g<0>", _text(cell))
 
 
+def latex_text(cell: Cell) -> str:
+    return _text(cell).translate(LATEX_ESCAPES)
+
+
 def _spreadsheet_cells(cell: Cell) -> list[object]:
     if isinstance(cell, list):
         return [fmean(cell), deviation(cell)] if cell else [None, None]
@@ -71,10 +75,8 @@ class ReportTable:
 
     def latex(self) -> str:
         """Needs no package."""
-        header, *rows = (
-            " & ".join(_text(cell).translate(LATEX_ESCAPES) for cell in line) + r" \\" for line in self._page
-        )
+        header, *rows = (" & ".join(map(latex_text, line)) + r" \\" for line in self._page)
         columns = "".join("l" if isinstance(cell, str) else "r" for cell in self._page[1])
         tabular = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"]
-        notes = [rf"\par{{\footnotesize {note.translate(LATEX_ESCAPES)}}}" for note in (*self.lead, *self.notes)]
+        notes = [rf"\par{{\footnotesize {latex_text(note)}}}" for note in (*self.lead, *self.notes)]
         return "\n".join([r"\begin{table}", rf"\caption{{{self.title}}}", *tabular, *notes, r"\end{table}"]) + "\n"

@@ -1,90 +1,135 @@
-"""Is the gain real? The differences that a report's comparisons find, with their intervals."""
+"""Is the gain real? The differences that a report's comparisons find, on the test set and on draws from it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cache
+from statistics import fmean
 
 import numpy as np
-from tqdm import tqdm
 
-from mtl_sed.core.errors import some
-from mtl_sed.reporting.bootstrap import DRAWS, Difference, Scored, drawn_scores, interval
-from mtl_sed.reporting.comparisons import METRICS_OF_TASK, Comparison, Side, confounds, with_controls, with_single_tasks
-from mtl_sed.reporting.formats import Cell, ReportTable
-from mtl_sed.reporting.pooling import Row, Run, Trial, setting_names
+from mtl_sed.reporting.bootstrap import Scored, drawn_scores
+from mtl_sed.reporting.comparisons import Comparison, Side
+from mtl_sed.reporting.intervals import Difference, interval
+from mtl_sed.reporting.pooling import Row, Run, Trial
+from mtl_sed.scoring.collars import COLLAR_SECONDS
 from mtl_sed.scoring.postprocessing import Method
 
-LOWER_IS_BETTER = ("frame_er",)
-HIGHEST = {"psds_sum": 2, "frame_er": np.inf}  # every other metric lies between 0 and 1
-FEWEST_RECORDINGS = 10  # a bootstrap over fewer is far too sure
-HEADER = (
-    "setting",
-    "baseline",
-    "also differs in",
-    "seeds",
-    "recordings",
-    "metric",
-    "difference",
-    "low",
-    "high",
-    "verdict",
-)
-METHOD = (
-    f"The setting's test score less its baseline's, with a 95% interval from {DRAWS:,} paired draws of the recordings "
-    f"and of the seeds that both have. With one seed, or fewer than {FEWEST_RECORDINGS} recordings, the interval is "
-    "too narrow and gets no verdict. Intervals are not corrected for the number of comparisons."
-)
+LOWER_IS_BETTER = ("frame_er", "segment_er")
+HIGHEST = {"psds_sum": 2} | dict.fromkeys(LOWER_IS_BETTER, np.inf)  # Every other metric lies between 0 and 1.
+FEWEST_RECORDINGS = 10  # A bootstrap over fewer is far too sure.
 
 
-def gain_tables(rows: Sequence[Row], load: Callable[[Run], Scored]) -> tuple[dict[str, ReportTable], list[str]]:
-    """The tables that have lines, by their files' names, and a message for each comparison that cannot be made."""
-    names = dict(zip(map(id, rows), setting_names(rows), strict=True))
-    recordings: dict[Trial, int] = {}
-    refusals = []
+@dataclass(frozen=True)
+class Gain:
+    """In one metric, on one data set or as the mean over several."""
 
-    def name(side: Side) -> str:
-        return names[id(side.row)] + (f" with {side.method}" if side.method else "")
+    sides: Sequence[tuple[Side, Side]]  # the setting and its baseline, on each data set
+    metric: str
+    terms: Sequence[np.ndarray]  # as `interval` takes them; a metric that is not resampled has no draws
+    recordings: int
 
-    @cache
-    def draws(trial: Trial, method: Method | None) -> dict[str, np.ndarray]:
-        folds = [load(run) for run in trial.runs]
-        recordings[trial] = len({name for fold in folds for name in fold.reference.recordings.values()})
-        return drawn_scores([fold.using(method) if method else fold for fold in folds])
+    @property
+    def is_resampled(self) -> bool:
+        return all(term.shape[1] > 1 for term in self.terms)
 
-    def compare(setting: Side, task: str, baselines: list[Side]) -> Iterable[list[Cell]]:
-        if not (paired := [(other, pairs) for other in baselines if (pairs := _paired_trials(setting.row, other.row))]):
-            refusals.append(f"{name(setting)} has no {task} baseline that was scored on the same clips and seeds")
-            return
-        baseline, pairs = paired[0]
-        drawn = [(draws(ours, setting.method), draws(theirs, baseline.method)) for ours, theirs in pairs]
-        count = recordings[pairs[0][0]]
-        what: list[Cell] = [name(setting), name(baseline), some(confounds(setting.row, baseline.row), 3)]
-        metrics = [metric for metric in METRICS_OF_TASK[task] if metric in drawn[0][0]]
-        collars = {trial.metrics.get("event_collar_seconds") for pair in pairs for trial in pair}
-        if "event_f1" in metrics and (len(collars) > 1 or setting.method):  # No filter changes a path's events.
-            metrics.remove("event_f1")
-        for metric in metrics:
-            gain = interval(np.array([ours[metric] - theirs[metric] for ours, theirs in drawn]), HIGHEST.get(metric, 1))
-            verdict = _verdict(metric, gain) if len(pairs) > 1 and count >= FEWEST_RECORDINGS else ""
-            yield [*what, len(pairs), count, metric, *(round(value, 4) + 0.0 for value in gain), verdict]
+    @property
+    def value(self) -> float:
+        return sum(fmean(term[:, 0]) for term in self.terms)
 
-    def table(title: str, comparisons: Iterable[Comparison]) -> ReportTable:
-        shown = tqdm(list(comparisons), "Resampling", leave=False, delay=1, disable=None)
-        return ReportTable(title, HEADER, [line for comparison in shown for line in compare(*comparison)], [METHOD])
+    @property
+    def difference(self) -> Difference | None:
+        return interval(self.terms, HIGHEST.get(self.metric, 1)) if self.is_resampled else None
 
-    tables = {
-        "gains": table("Against the single-task baseline", with_single_tasks(rows)),
-        "controls": table("Against random groups, the best alpha and median filters", with_controls(rows)),
-    }
-    return {file: table for file, table in tables.items() if table.rows}, refusals
+    @property
+    def verdict(self) -> str:
+        if not (gain := self.difference) or min(map(len, self.terms)) < 2 or self.recordings < FEWEST_RECORDINGS:
+            return ""
+        if gain.low <= 0 <= gain.high:
+            return "unclear"
+        return "better" if (gain.low > 0) != (self.metric in LOWER_IS_BETTER) else "worse"
 
 
-def _verdict(metric: str, gain: Difference) -> str:
-    if gain.low <= 0 <= gain.high:
-        return "unclear"
-    return "better" if (gain.low > 0) != (metric in LOWER_IS_BETTER) else "worse"
+@dataclass
+class Judge:
+    """It resamples each run once, however many comparisons it is in."""
 
+    load: Callable[[Run], Scored]
+    _recordings: dict[Trial, int] = field(default_factory=dict)
 
-def _paired_trials(row: Row, baseline: Row) -> list[tuple[Trial, Trial]]:
-    if [run.scored_clips for run in row.runs] != [run.scored_clips for run in baseline.runs]:
+    def __post_init__(self) -> None:
+        self._draws = cache(self._drawn)
+
+    def gains(self, comparison: Comparison) -> list[Gain]:
+        """There are none if no baseline can be compared."""
+        setting = comparison.setting
+        for baseline in comparison.baselines:
+            trials = _paired(setting.row, baseline.row, comparison.needs_pairs)
+            if trials and baseline.row.scored_clips == setting.row.scored_clips:
+                return list(self._gains(comparison, baseline, *trials))
         return []
-    return [(ours, theirs) for ours in row.trials for theirs in baseline.trials if ours.seed == theirs.seed]
+
+    def _gains(
+        self, comparison: Comparison, baseline: Side, ours: Sequence[Trial], theirs: Sequence[Trial]
+    ) -> Iterator[Gain]:
+        setting = comparison.setting
+        collars = (trial.metrics.get("event_collar_seconds") for trial in (*theirs, *ours))
+        collar = next(filter(None, collars), None)
+        scores = [
+            [self._draws(trial, side.method, collar or COLLAR_SECONDS) for trial in trials]
+            for side, trials in ((setting, ours), (baseline, theirs))
+        ]
+        is_paired = [trial.seed for trial in ours] == [trial.seed for trial in theirs]
+        for metric in comparison.metrics:
+            if collar and setting.method and not metric.startswith("psds"):  # No filter changes a path's events.
+                continue
+            if all(metric in drawn for side in scores for drawn in side):
+                first, second = (np.array([drawn[metric] for drawn in side]) for side in scores)
+                terms = [first - second] if is_paired else [first, -second]
+                yield Gain([(setting, baseline)], metric, terms, self._recordings[ours[0]])
+
+    def _drawn(self, trial: Trial, method: Method | None, collar: float) -> dict[str, np.ndarray]:
+        folds = [self.load(run) for run in trial.runs]
+        self._recordings[trial] = len({name for fold in folds for name in fold.reference.recordings.values()})
+        stored = {} if method else {metric: np.array([value]) for metric, value in trial.metrics.items()}
+        return stored | drawn_scores([fold.using(method) if method else fold for fold in folds], collar)
+
+
+def _paired(row: Row, baseline: Row, needs_pairs: bool) -> tuple[Sequence[Trial], Sequence[Trial]] | None:
+    """The trials of the seeds that both have. If those show no spread and pairs are not needed, all of them."""
+    seeds = {trial.seed for trial in row.trials} & {trial.seed for trial in baseline.trials}
+    if len(seeds) < 2 and not needs_pairs:
+        return row.trials, baseline.trials
+    ours, theirs = ([trial for trial in each.trials if trial.seed in seeds] for each in (row, baseline))
+    return (ours, theirs) if seeds else None
+
+
+def pooled(gains: Sequence[Gain]) -> Iterator[Gain]:
+    """The mean of each difference that has been taken on several data sets, which all count alike."""
+    for alike in _grouped(gains, _question):
+        if not _is_once_on_each(alike):  # Then the settings that both sides share must be the same too.
+            groups = _grouped(alike, lambda gain: tuple(gain.sides[0][0].row.runs[0].changes or ()))
+        else:
+            groups = [alike]
+        for group in (group for group in groups if len(group) > 1 and _is_once_on_each(group)):
+            terms = [term / len(group) for gain in group for term in gain.terms]
+            sides = [gain.sides[0] for gain in group]
+            yield Gain(sides, group[0].metric, terms, sum(gain.recordings for gain in group))
+
+
+def _grouped(gains: Sequence[Gain], key: Callable[[Gain], Hashable]) -> list[list[Gain]]:
+    groups = defaultdict(list)
+    for gain in gains:
+        groups[key(gain)].append(gain)
+    return list(groups.values())
+
+
+def _question(gain: Gain) -> Hashable:
+    """What tells the two sides apart. Settings that they share, such as a collar, may differ between data sets."""
+    ((setting, baseline),) = gain.sides
+    return gain.metric, setting.beside(baseline), baseline.beside(setting)
+
+
+def _is_once_on_each(gains: Sequence[Gain]) -> bool:
+    rows = [gain.sides[0][0].row for gain in gains]
+    return len({row.runs[0].dataset for row in rows}) == len({row.scored_clips for row in rows}) == len(rows)

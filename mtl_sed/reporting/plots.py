@@ -18,12 +18,20 @@ from mtl_sed.scoring.psds import MAX_FALSE_POSITIVES, Curve, overall_curve
 LITERAL_TEXT = matplotlib.rc_context({"text.parse_math": False})  # a $ in a label is not mathematics
 LONGEST_LEGEND = 18
 EVENT_COLOURS = {"reference": "#444444", "detected": "#e6550d"}
+TASK_COLOURS = {"events": "C0", "scene": "C1", "tags": "C2", "acc": "C3", "boundaries": "C4"}
 TALLEST_LANES = 60  # inches
 
 
 def save(figure: Figure, path: Path) -> None:
     with replacing(path) as draft:
         figure.savefig(draft, dpi=110)
+
+
+@matplotlib.rc_context({"pdf.fonttype": 42})  # Publishers refuse the default, which is Type 3.
+def save_for_paper(figure: Figure, path: Path) -> None:
+    """With a PDF beside it."""
+    save(figure, path)
+    save(figure, path.with_suffix(".pdf"))
 
 
 @LITERAL_TEXT
@@ -100,26 +108,5 @@ def class_durations(seconds: Mapping[str, tuple[float, float]]) -> Figure:
         axes.bar(np.arange(len(labels)) + 0.4 * index - 0.2, [seconds[c][index] for c in labels], 0.4, label=name)
     axes.set_xticks(range(len(labels)), labels, rotation=45, ha="right")
     axes.set(ylabel="Seconds", title="Length of the training events")
-    axes.legend(frameon=False)
-    return figure
-
-
-@LITERAL_TEXT
-def against_alpha(curves: Mapping[str, Mapping[str, Sequence[tuple[float | None, list[float]]]]]) -> Figure:
-    """From metric -> system -> each alpha with its seeds' scores. Even spacing gives 0 a place, and None (learned)."""
-    figure = Figure(figsize=(2 + 3.4 * len(curves), 3.8), layout="constrained")
-    found = {alpha for systems in curves.values() for points in systems.values() for alpha, _ in points}
-    alphas = sorted(found, key=lambda alpha: np.inf if alpha is None else alpha)
-    names = list(dict.fromkeys(name for systems in curves.values() for name in systems))
-    handles = {}
-    for axes, (metric, systems) in zip(figure.subplots(1, len(curves), squeeze=False)[0], curves.items(), strict=True):
-        for name, points in systems.items():
-            means = [np.mean(scores) for _, scores in points]
-            spread = [np.std(scores, ddof=1) if len(scores) > 1 else 0 for _, scores in points]
-            places, colour = [alphas.index(alpha) for alpha, _ in points], f"C{names.index(name)}"
-            handles[name] = axes.errorbar(places, means, spread, marker="o", capsize=3, color=colour)
-        axes.set_xticks(range(len(alphas)), ["learned" if alpha is None else f"{alpha:g}" for alpha in alphas])
-        axes.set(xlabel="alpha", title=metric)
-        axes.grid(alpha=0.3)
-    figure.legend(handles.values(), handles.keys(), loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(loc="outside right upper", frameon=False)
     return figure

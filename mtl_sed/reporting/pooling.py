@@ -24,12 +24,18 @@ class Run:
     settings: Mapping[str, Any]  # by dotted key
     metrics: Mapping[str, float]
     counts: Mapping[str, Counts]
+    per_class: Mapping[str, Mapping[str, float]]  # by metric
     test_labels: str  # a hash of the whole test table
     used_labels: str  # and of all the clips that were trained, validated and scored on
     scored_clips: str  # and of the test clips that were there, with their labels
     validation_score: float  # by the metric that chose its network
-    dataset: str  # in words
+    data_root: str | None
     changes: Sequence[str] | None  # from the experiment that it is named after, if that is known
+
+    @property
+    def dataset(self) -> str:
+        """In words."""
+        return f"dataset={self.settings['dataset.name']}" + (f" in {self.data_root}" if self.data_root else "")
 
     @property
     def fold(self) -> int:
@@ -65,11 +71,17 @@ class Trial:
             metrics |= {"scene_f1": scene.f1, "scene_f1_macro": scene.macro_f1}
         return metrics | {key: sum(run.metrics[key] for run in self.runs) for key in ("clips_scored", "clips_listed")}
 
+    @property
+    def per_class(self) -> Mapping[str, Mapping[str, float]]:
+        of_counts = {"frame_f1": frame.class_f1} if (frame := self.counts.get("frame")) else {}
+        return {**(self.runs[0].per_class if len(self.runs) == 1 else {}), **of_counts}
+
 
 @dataclass(frozen=True)
 class Row:
     settings: Mapping[str, Any]
     trials: tuple[Trial, ...]
+    is_baseline: bool = False  # one that the user has named
 
     @property
     def runs(self) -> tuple[Run, ...]:
@@ -79,6 +91,10 @@ class Row:
     @property
     def used_labels(self) -> tuple[str, ...]:
         return tuple(run.used_labels for run in self.runs)
+
+    @property
+    def scored_clips(self) -> tuple[str, ...]:
+        return tuple(run.scored_clips for run in self.runs)
 
     @property
     def alpha(self) -> float | None:
@@ -107,79 +123,35 @@ class Row:
     def values(self, metric: str) -> list[float]:
         return [metrics[metric] for trial in self.trials if metric in (metrics := trial.metrics)]
 
+    def class_values(self, metric: str) -> dict[str, list[float]]:
+        values = defaultdict(list)
+        for trial in self.trials:
+            for label, value in trial.per_class.get(metric, {}).items():
+                values[label].append(value)
+        return values
+
 
 def gather(runs: Iterable[Run]) -> list[Row]:
     """Seeds share a row only if they have the same folds and used the same clips."""
-    by_trial: dict[tuple[str, int], dict[int, Run]] = defaultdict(dict)
-    first_of_fold: dict[tuple[str, int], Run] = {}
+    by_trial: dict[tuple[str, int, str], dict[int, Run]] = defaultdict(dict)
+    first_of_fold: dict[tuple[str, int, str], Run] = {}
     for run in runs:
         setting = json.dumps({k: v for k, v in run.settings.items() if k not in REPEATS}, sort_keys=True)
-        if (other := first_of_fold.setdefault((setting, run.fold), run)).scored_clips != run.scored_clips:
+        # Another folder with other clips is another data set. The folds of one may each have read their own copy.
+        folder, clips = ("", "") if run.fold else (run.dataset, run.scored_clips)
+        if (other := first_of_fold.setdefault((setting, run.fold, folder), run)).scored_clips != run.scored_clips:
             raise UserError(f"{other.path} and {run.path} were scored on different clips; report them apart")
-        if (other := by_trial[setting, run.settings["seed"]].setdefault(run.fold, run)) is not run:
+        if (other := by_trial[setting, run.settings["seed"], clips].setdefault(run.fold, run)) is not run:
             raise UserError(f"{other.path} and {run.path} have the same settings and seed; report one of them")
     by_row = defaultdict(list)
-    for (setting, _), folds in sorted(by_trial.items()):
+    for (setting, _, clips), folds in sorted(by_trial.items()):
         trial = Trial(tuple(folds[fold] for fold in sorted(folds)))
-        by_row[setting, tuple(run.used_labels for run in trial.runs)].append(trial)
-    rows = [Row(json.loads(setting), tuple(trials)) for (setting, _), trials in by_row.items()]
+        by_row[setting, clips, tuple(run.used_labels for run in trial.runs)].append(trial)
+    rows = [Row(json.loads(setting), tuple(trials)) for (setting, *_), trials in by_row.items()]
     return sorted(rows, key=lambda row: (row.settings["experiment"], row.alpha is None, row.alpha))
-
-
-def best_alphas(rows: Sequence[Row]) -> list[Row]:
-    """Of each system that has several rows on the same data. A single-task row serves every system that it fits."""
-    rivals = defaultdict(list)
-    rows = [row for row in rows if not row.members]
-    for name, row in zip(system_names(rows), rows, strict=True):
-        rivals[name, row.used_labels].append(row)
-    for (_, data), group in rivals.items():
-        alone = [row for row in rows if len(row.tasks) == 1 and row.used_labels == data and row not in group]
-        group.extend(row for row in alone if row.differences(group[0]) == ["alpha"] and len(group[0].tasks) > 1)
-    return [best for group in rivals.values() if len(group) > 1 and (best := best_on_validation(group))]
 
 
 def best_on_validation(rows: Sequence[Row]) -> Row | None:
     """Over the seeds that they all have."""
     seeds = set.intersection(*({trial.seed for trial in row.trials} for row in rows)) if rows else ()
     return max(rows, key=lambda row: row.validation_score(seeds)) if seeds else None
-
-
-def system_names(rows: Sequence[Row]) -> list[str]:
-    """Each row's experiment, with the settings other than alpha in which that experiment's rows differ."""
-    names = [" ".join([row.settings["experiment"], *_distinctions(row, rows)]) for row in rows]
-    data = defaultdict(set)
-    for name, row in zip(names, rows, strict=True):
-        data[name].add(row.used_labels)
-    return [
-        f"{name} data={row.used_labels[0][:6]}" if len(data[name]) > 1 else name
-        for name, row in zip(names, rows, strict=True)
-    ]
-
-
-def _distinctions(row: Row, rows: Sequence[Row]) -> list[str]:
-    own = row.settings
-    peers = [other for other in rows if other.settings["experiment"] == own["experiment"]]
-    differing = [(key, peer) for peer in peers for key in row.differences(peer) if key in own and key != "alpha"]
-    # A setting that only one kind of weighting, grouping or encoder has is no difference from the other kinds.
-    varying = {
-        key
-        for key, peer in differing
-        if key in (*peer.settings, "encoder.name", "encoder._target_")
-        or not key.startswith(("weighting.", "grouping.", "code.", "encoder."))
-    }
-    if row.members:  # Each one's name ends in a hash.
-        return [f"of {'+'.join(name.rpartition('_')[2] for name in row.members)}"] if MEMBERS in varying else []
-    parts = [f"{key}={own[key]}" for key in sorted(varying) if not key.startswith("grouping.")]
-    if any(key.startswith("grouping.") for key, _ in differing):
-        is_made = isinstance(method := own.get("grouping.method"), str)
-        details = [f"{key}={own[key]}" for key in ("grouping.count", "grouping.measures") if key in varying]
-        # The name of a written grouping's file is not among the settings.
-        written = () if is_made else ("+".join(own[key]) for key in sorted(own) if key.startswith("grouping."))
-        parts += [f"grouping={method}", *details] if is_made else [f"grouping={'/'.join(written)}"]
-    return parts
-
-
-def setting_names(rows: Sequence[Row]) -> list[str]:
-    """The same, with alpha."""
-    names = zip(system_names(rows), rows, strict=True)
-    return [name if row.alpha is None or row.members else f"{name} alpha={row.alpha:g}" for name, row in names]

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from mtl_sed.core.errors import some
-from mtl_sed.reporting.pooling import Row, system_names
+from mtl_sed.reporting.naming import system_names
+from mtl_sed.reporting.pooling import Row
 from mtl_sed.reporting.published import paper_for
 
 MOST_CHANGES = 25  # in a sentence; scores.csv has all of them

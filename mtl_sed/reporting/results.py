@@ -113,9 +113,9 @@ class Results:
         """`metrics.json` comes last, and marks the folder as finished. Spectrograms need the `source`'s audio."""
         card = self.card
         if card.curves:
-            plots.save(plots.psd_roc(card.curves), folder / "plots" / "psd_roc.png")
+            plots.save_for_paper(plots.psd_roc(card.curves), folder / "plots" / "psd_roc.png")
         if card.confusion:
-            plots.save(plots.confusion_matrix(card.confusion), folder / "plots" / "scene_confusion.png")
+            plots.save_for_paper(plots.confusion_matrix(card.confusion), folder / "plots" / "scene_confusion.png")
         if source is not None and self.detections:
             self._save_examples(folder / "plots", source)
         counts = {unit: vars(counted) for unit, counted in card.counts.items()}

@@ -1,9 +1,11 @@
 """The tables of a report."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from mtl_sed.reporting.formats import Cell, ReportTable
-from mtl_sed.reporting.pooling import Row, best_alphas, setting_names, system_names
+from mtl_sed.reporting.naming import setting_names, system_names
+from mtl_sed.reporting.pooling import Row, best_on_validation
 from mtl_sed.reporting.provenance import changes_of, data_of
 from mtl_sed.reporting.published import paper_for, published_figures
 
@@ -20,6 +22,18 @@ METHOD = (
 def metrics_of(rows: Sequence[Row]) -> list[str]:
     auxiliary = (f"{task}_f1" for row in rows for task in row.tasks[1:])
     return [metric for metric in dict.fromkeys([*METRICS, *auxiliary]) if any(row.values(metric) for row in rows)]
+
+
+def best_alphas(rows: Sequence[Row]) -> list[Row]:
+    """Of each system that has several rows on the same data. A single-task row serves every system that it fits."""
+    rivals = defaultdict(list)
+    rows = [row for row in rows if not row.members]
+    for name, row in zip(system_names(rows), rows, strict=True):
+        rivals[name, row.used_labels].append(row)
+    for (_, data), group in rivals.items():
+        alone = [row for row in rows if len(row.tasks) == 1 and row.used_labels == data and row not in group]
+        group.extend(row for row in alone if row.differences(group[0]) == ["alpha"] and len(group[0].tasks) > 1)
+    return [best for group in rivals.values() if len(group) > 1 and (best := best_on_validation(group))]
 
 
 def score_table(rows: Sequence[Row]) -> ReportTable:

@@ -19,20 +19,18 @@ POINTS_AT_ONCE = 2_000_000  # events times draws: with many events, the draws ar
 FEWEST_DRAWS = 32  # at a time, since each batch is a pass over all changes
 
 
-def resampled_counts(by_clip: Sequence[Counts], weights: np.ndarray) -> np.ndarray:
-    """Hits, false alarms, misses and errors, (4, draws), which add up over folds. `weights` is (clips, draws)."""
-    totals = [(c.hits.total(), c.false_alarms.total(), c.misses.total(), c.errors) for c in by_clip]
-    return np.array(totals, float).T @ weights
-
-
-def f1_of(counts: np.ndarray) -> np.ndarray:
-    hits, false_alarms, misses, _ = counts
-    return 2 * hits / np.maximum(2 * hits + false_alarms + misses, 1)
-
-
-def error_rate_of(counts: np.ndarray) -> np.ndarray:
-    hits, _, misses, errors = counts
-    return errors / np.maximum(hits + misses, 1)
+def resampled_counts(by_clip: Sequence[Counts], weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Micro F1, macro F1 and the error rate, each (draws,). `weights` is (clips, draws)."""
+    classes = sorted({label for each in by_clip for label in (*each.hits, *each.false_alarms, *each.misses)})
+    hits, false_alarms, misses = (
+        np.reshape([[getattr(each, kind)[label] for each in by_clip] for label in classes], (-1, len(by_clip)))
+        @ weights
+        for kind in ("hits", "false_alarms", "misses")
+    )
+    present, both = hits + misses, 2 * hits + false_alarms + misses
+    micro = 2 * hits.sum(0) / both.sum(0).clip(1)
+    macro = (2 * hits / both.clip(1)).sum(0) / (present > 0).sum(0).clip(1)
+    return micro, macro, np.array([each.errors for each in by_clip]) @ weights / present.sum(0).clip(1)
 
 
 def resampled_psds(scores: FrameScores, reference: Reference, weights: np.ndarray) -> dict[str, np.ndarray]:

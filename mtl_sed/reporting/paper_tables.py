@@ -1,0 +1,136 @@
+"""Short booktabs tables for a paper: each data set's usual metrics, under their usual names, with the best in bold."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import batched, product
+from statistics import fmean
+from typing import NamedTuple
+
+from mtl_sed.reporting.formats import deviation, latex_text
+from mtl_sed.reporting.gains import LOWER_IS_BETTER
+from mtl_sed.reporting.naming import by_data_set, setting_names, system_names
+from mtl_sed.reporting.pooling import Row
+from mtl_sed.reporting.provenance import what_ran
+
+CLASSES_A_TABLE, SYSTEMS_A_TABLE = 40, 5  # which fit a page
+
+
+class Metric(NamedTuple):
+    name: str
+    meaning: str = ""  # where the name is used for several things
+    is_percent: bool = True
+    task: str = "events"
+
+    @property
+    def heading(self) -> str:
+        return self.name + " (%)" * self.is_percent
+
+    def rounded(self, value: float) -> str:
+        return f"{100 * value:.1f}" if self.is_percent else f"{value:.3f}"
+
+
+METRICS = {
+    "psds1": Metric("PSDS1", "PSDS is taken at 50 thresholds", False),
+    "psds2": Metric("PSDS2", is_percent=False),
+    "psds1_exact": Metric("PSDS1", "PSDS is taken over all thresholds", False),
+    "psds2_exact": Metric("PSDS2", is_percent=False),
+    "event_f1": Metric("Event F1", "Event F1 counts all classes together, at a collar of {collar} ms"),
+    "collar_f1_macro": Metric("Collar F1", "Collar F1 is the mean over classes, at a collar of 200 ms"),
+    "intersection_f1": Metric("Intersection F1"),
+    "frame_f1": Metric("F1", "F1 and ER are taken on frames of 20 ms"),
+    "frame_er": Metric("ER", is_percent=False),
+    "scene_f1": Metric("Scene F1", task="scene"),
+    "tag_f1_macro": Metric("Tag F1", task="tags"),
+    "tag_map": Metric("mAP", is_percent=False, task="tags"),
+}
+EXPECTED = {  # by the readers of each corpus's papers
+    "desed": ("psds1", "psds2", "collar_f1_macro", "intersection_f1"),
+    "tut": ("frame_f1", "frame_er"),
+}
+OTHERWISE = ("event_f1", "collar_f1_macro", "psds1_exact", "psds2_exact")
+OF_OTHER_TASKS = ("scene_f1", "tag_f1_macro", "tag_map")
+BY_CLASS = {
+    "event_f1": "Event F1 at a collar of {collar} ms",
+    "collar_f1": "Event F1 at a collar of 200 ms",
+    "frame_f1": "F1 on frames of 20 ms",
+    "tag_f1": "Tag F1",
+}
+EXPECTED_BY_CLASS = {"desed": "collar_f1", "tut": "frame_f1"}
+
+
+def paper_scores(rows: Sequence[Row]) -> str:
+    """A table for each data set."""
+    return "\n".join(map(_scores, by_data_set(rows)))
+
+
+def paper_classes(rows: Sequence[Row]) -> str:
+    return "\n".join(table for group in by_data_set(rows) for table in _classes(group))
+
+
+def expected_metrics(rows: Sequence[Row]) -> list[str]:
+    """Those that the rows of one data set have. Several folds have only the metrics that follow from counts."""
+
+    def available(keys: Sequence[str]) -> list[str]:
+        return [key for key in keys if any(row.values(key) for row in rows)]
+
+    of_events = available(EXPECTED.get(rows[0].settings["dataset.name"], OTHERWISE)) or available(EXPECTED["tut"])
+    return of_events + available(OF_OTHER_TASKS)
+
+
+def _scores(rows: Sequence[Row]) -> str:
+    keys = expected_metrics(rows)
+    columns = [_marked([row.values(key) for row in rows], METRICS[key], key in LOWER_IS_BETTER) for key in keys]
+    header = [latex_text(name) for name in ("System", *(METRICS[key].heading for key in keys))]
+    meanings = [f"{METRICS[key].meaning}.".format(collar=_collars(rows)) for key in keys if METRICS[key].meaning]
+    lines = zip(map(latex_text, _names(rows)), *columns, strict=True)
+    return _table([f"Test scores{_over_seeds(rows)}.", *meanings, *what_ran(rows)], header, lines)
+
+
+def _classes(rows: Sequence[Row]) -> Iterator[str]:
+    """Long names would not fit a header, so the systems have numbers."""
+    wanted = (EXPECTED_BY_CLASS.get(rows[0].settings["dataset.name"], "event_f1"), *BY_CLASS)
+    key = max(wanted, key=lambda key: sum(bool(row.class_values(key)) for row in rows))  # the first of those most had
+    named = zip(_names(rows), rows, strict=True)
+    found = [(name, values) for name, row in named if (values := row.class_values(key))]
+    classes = sorted({label for _, values in found for label in values})
+    cells = {label: _marked([values.get(label, []) for _, values in found], Metric("F1")) for label in classes}
+    what = f"{BY_CLASS[key].format(collar=_collars(rows))} for each class, in percent{_over_seeds(rows)}."
+    for systems, labels in product(batched(range(len(found)), SYSTEMS_A_TABLE), batched(classes, CLASSES_A_TABLE)):
+        legend = "; ".join(f"({number + 1}) {found[number][0]}" for number in systems)
+        lines = ([latex_text(label), *(cells[label][number] for number in systems)] for label in labels)
+        yield _table([what, f"{legend}.", *what_ran(rows)], ["Class", *(f"({n + 1})" for n in systems)], lines)
+
+
+def _names(rows: Sequence[Row]) -> list[str]:
+    return (setting_names if len({row.alpha for row in rows}) > 1 else system_names)(rows)
+
+
+def _marked(rivals: Sequence[list[float]], metric: Metric, is_lower_better: bool = False) -> list[str]:
+    """Each one's mean and deviation. Those that are best in the digits shown are bold, unless all are."""
+    means = [metric.rounded(fmean(values)) if values else "" for values in rivals]
+    distinct = set(means) - {""}
+    best = (min if is_lower_better else max)(distinct, key=float) if len(distinct) > 1 else None
+    return [
+        (rf"\textbf{{{mean}}}" if mean == best else mean or "--")
+        + ("" if (spread := deviation(values)) is None else rf"\,{{\scriptsize$\pm$\,{metric.rounded(spread)}}}")
+        for mean, values in zip(means, rivals, strict=True)
+    ]
+
+
+def _over_seeds(rows: Sequence[Row]) -> str:
+    fewest, most = (extreme(len(row.trials) for row in rows) for extreme in (min, max))
+    if most == 1:
+        return ", from one seed"
+    return f", as the mean ± the standard deviation over {f'{fewest} to ' * (fewest < most)}{most} seeds"
+
+
+def _collars(rows: Sequence[Row]) -> str:
+    collars = {seconds for row in rows for seconds in row.values("event_collar_seconds")}
+    return " or ".join(f"{1000 * seconds:g}" for seconds in sorted(collars))
+
+
+def _table(caption: Sequence[str], header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+    head, *body = (" & ".join(cells) + r" \\" for cells in (header, *lines))
+    words = latex_text(" ".join(caption)).replace("/", r"/\allowbreak{}")
+    tabular = [rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}", r"\toprule", head, r"\midrule", *body]
+    opening = [r"\begin{table}", rf"\caption{{{words}}}", r"\smallskip\centering\small"]
+    return "\n".join([*opening, *tabular, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
