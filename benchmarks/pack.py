@@ -13,7 +13,18 @@ from pathlib import Path
 PROJECT = Path(__file__).parents[1]
 LIMIT_MB = 55
 # The offline machine has these already, as they are or as dependencies of one another.
-PROVIDED = {"torch", "pytorch-lightning", "numba", "llvmlite", "numpy", "scipy", "pandas", "matplotlib", "setuptools"}
+PROVIDED = {
+    "torch",
+    "pytorch-lightning",
+    "numba",
+    "llvmlite",
+    "numpy",
+    "scipy",
+    "pandas",
+    "matplotlib",
+    "setuptools",
+    "jinja2",
+}
 # No part of gpu.sh imports them, and a pack would be too large with them.
 UNUSED = {"av", "praatio", "python-calamine", "wandb", "tensorboardx"}
 FOR_THE_TESTS = {"hypothesis"}

@@ -104,6 +104,8 @@ def test_a_sweep_makes_a_run_for_each_job_with_what_the_folder_holds(tmp_path):
     (table,) = run.files.rglob("per_class*.json")
     assert "psds1_exact" in json.loads(table.read_text())["columns"]
     assert "model" not in run.artifacts and not list(run.files.rglob("*.wav"))
+    (page,) = (path.read_text() for path in run.files.rglob("mistakes*.html"))
+    assert "data:image/png" in page and "data:audio" not in page
 
 
 @pytest.mark.slow
@@ -120,6 +122,7 @@ def test_a_crash_shows_as_failed_and_the_next_start_is_a_run_of_the_same_group(t
     assert (crashed.exit_code, finished.exit_code, crashed.group, finished.group) == (1, 0, "run", "run")
     assert crashed.id != finished.id
     assert "model" in finished.artifacts and len(list(finished.files.rglob("*.wav"))) == 3
+    assert "data:audio" in next(finished.files.rglob("mistakes*.html")).read_text()
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from tests.processes import finish, start
 
 LAYERS = [
     *("core", "io", "distributed", "datasets", "planning", "nn", "data", "scoring", "detection"),
-    *("reporting", "grouping", "training", "runs", "commands"),
+    *("reporting", "inspection", "grouping", "training", "runs", "commands"),
 ]
 FILES = {
     ".".join(path.relative_to(PROJECT).with_suffix("").parts).removesuffix(".__init__"): path

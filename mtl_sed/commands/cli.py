@@ -84,6 +84,18 @@ def _parser() -> argparse.ArgumentParser:
     )
     report.add_argument("--out", type=Path, help="where to write (default: report/ in the first SWEEP)")
 
+    inspect = commands.add_parser("inspect", help="write a page on which to see and hear a run's mistakes")
+    inspect.set_defaults(action=_inspect)
+    inspect.add_argument("run", type=Path, metavar="RUN", help="a run's or an ensemble's folder")
+    inspect.add_argument("--out", type=Path, required=True, metavar="FILE", help="as in errors.html")
+    inspect.add_argument("--side", choices=["test", "validation"], default="test", help="default: test")
+    inspect.add_argument(
+        "--clips", type=_count, metavar="N", help="how many training and unlabelled clips to go through (default: 500)"
+    )
+    inspect.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU, if one works)")
+    inspect.add_argument("--overwrite", action="store_true", help="replace an earlier page")
+    _add_trust(inspect)
+
     download = commands.add_parser("download", help="fetch and unpack a dataset's public archives")
     download.set_defaults(action=_download)
     download.add_argument("dataset", choices=["tut", "desed"])
@@ -121,6 +133,12 @@ def _fraction(text: str) -> float:
     if not 0 <= float(text) <= 1:
         raise argparse.ArgumentTypeError(f"{text} is not between 0 and 1")
     return float(text)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text} is not a whole number of 0 or more")
+    return int(text)
 
 
 def _detect(arguments: argparse.Namespace) -> None:
@@ -162,6 +180,13 @@ def _report(arguments: argparse.Namespace) -> None:
     from mtl_sed.commands.report import report
 
     report(arguments.sweeps, arguments.out, arguments.baseline)
+
+
+def _inspect(arguments: argparse.Namespace) -> None:
+    from mtl_sed.commands.inspect import inspect
+
+    options = {name: getattr(arguments, name) for name in ("side", "clips", "device", "overwrite", "trust")}
+    inspect(arguments.run, arguments.out, **options)
 
 
 def _download(arguments: argparse.Namespace) -> None:

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from mtl_sed.commands.hydra.loading import load_config
+from mtl_sed.commands.stored_data import dataset_of
 from mtl_sed.core.devices import choose_device
 from mtl_sed.core.errors import UserError
-from mtl_sed.core.parts import require_trusted
 from mtl_sed.datasets.corpus import Corpus
 from mtl_sed.datasets.readers import DatasetSettings
 from mtl_sed.detection.base import BaseDetector
@@ -108,8 +107,7 @@ class _HeldOut:
 
     @cached_property
     def _dataset(self) -> DatasetSettings:
-        require_trusted(stored := self.run.read_config()["dataset"], self.trust, self.run.config)
-        return DatasetSettings.parse({"dataset": stored, "cache_dir": load_config().cache_dir}, self.run.config)
+        return dataset_of(self.run, self.trust)
 
     @cached_property
     def _corpus(self) -> Corpus:

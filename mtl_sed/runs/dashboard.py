@@ -11,8 +11,10 @@ from typing import Any
 
 from pytorch_lightning.loggers import Logger, TensorBoardLogger, WandbLogger
 
+from mtl_sed.datasets.corpus import Corpus
 from mtl_sed.distributed import ranks
 from mtl_sed.distributed.stopping import Stopped
+from mtl_sed.inspection.page import inspection_page
 from mtl_sed.io.audio import read_mono
 from mtl_sed.io.files import read_json, write_text
 from mtl_sed.reporting.results import Results
@@ -34,7 +36,7 @@ class Dashboard:
         """For one stage's Trainer."""
         return []
 
-    def publish(self, results: Results, folder: RunFolder) -> None:
+    def publish(self, results: Results, folder: RunFolder, corpus: Corpus) -> None:
         pass
 
     def summarise(self, folder: RunFolder) -> None:
@@ -54,7 +56,7 @@ class TensorBoardDashboard(Dashboard):
         assert self.config.run_dir
         return TensorBoardLogger(self.config.run_dir, "tensorboard", stage, default_hp_metric=False)
 
-    def publish(self, results: Results, folder: RunFolder) -> None:
+    def publish(self, results: Results, folder: RunFolder, corpus: Corpus) -> None:
         scores = {f"test/{key}": value for key, value in results.metrics.items()}
         scores[FINAL_SCORE] = folder.validation_score()
         logger = self._logger()
@@ -88,7 +90,7 @@ class WandbDashboard(Dashboard):
     def loggers(self, prefix: str = "") -> list[Logger]:
         return [_WandbCurves(self.run, prefix)]
 
-    def publish(self, results: Results, folder: RunFolder) -> None:
+    def publish(self, results: Results, folder: RunFolder, corpus: Corpus) -> None:
         import wandb
 
         media: dict[str, Any] = {f"plots/{p.stem}": wandb.Image(p) for p in sorted(folder.path.glob("plots/*.png"))}
@@ -101,6 +103,10 @@ class WandbDashboard(Dashboard):
             for number, clip in enumerate(results.examples, 1):
                 samples = read_mono(clip.audio, features.sample_rate, clip.start, features.clip_seconds, clip.channel)
                 media[f"audio/example_{number}"] = wandb.Audio(samples, features.sample_rate, clip.name)
+        if results.detections:
+            scored, has_sound = folder.test.load(), self.settings.upload_audio
+            page = inspection_page(folder.path.name, "test", results.detector, scored, corpus, has_sound)
+            media["mistakes"] = wandb.Html(page, inject=False, data_is_not_path=True)
         self.run.log(media)
         if self.settings.upload_model:
             self.run.log_artifact(folder.model, f"model-{self.run.id}", "model")

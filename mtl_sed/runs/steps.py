@@ -76,7 +76,7 @@ def run(prepared: Preparation, in_sweep: bool) -> None:
             pseudo_labels = _stage1(prepared, dashboard.loggers("stage1/"))
         if not (results := _train_network(prepared, dashboard.loggers(), pseudo_labels)):
             return
-        dashboard.publish(results, folder)
+        dashboard.publish(results, folder, prepared.corpus)
     print(f"\n{format_scores(results.card, results.metrics)}\n\nRun folder: {folder.path}")
     for path in sorted(folder.path.glob("plots/*.png")):
         print(f"Plot: {path}")

@@ -15,19 +15,30 @@ OFFSET_COLLAR_SHARE = 0.2  # of the event's length, if that is more
 
 def count_matches(detections: Detections, reference: Reference, collar: float | None = None) -> Counts:
     """The `collar` is in seconds, and by default DCASE's."""
-    collar = collar or COLLAR_SECONDS
     counts = Counts()
     for clip, truth in reference.events.items():
-        found, gaps = sorted(detections.get(clip, ())), reference.gaps.get(clip)
-        matched = set(_matched([_trimmed(each, gaps) for each in found] if gaps else found, sorted(truth), collar))
-        for index, (label, onset, offset) in enumerate(found):
-            if index in matched:
-                counts.hits[label] += 1
-            elif not (gaps and seconds_in(gaps[label], onset, offset) > EXCUSED_ABOVE * (offset - onset)):
-                counts.false_alarms[label] += 1
-    counts.misses.update(event.label for truth in reference.events.values() for event in truth)
-    counts.misses -= counts.hits
+        missed, false = unmatched(truth, detections.get(clip, ()), reference.gaps.get(clip), collar)
+        for counter, events in ((counts.hits, truth), (counts.misses, missed), (counts.false_alarms, false)):
+            for event in events:
+                counter[event.label] += 1
+    counts.hits -= counts.misses
     return counts
+
+
+def unmatched(
+    truth: Sequence[Event], found: Sequence[Event], gaps: Gaps | None, collar: float | None
+) -> tuple[list[Event], list[Event]]:
+    """A clip's events that are missed, and its detections that are false."""
+    truth, found = sorted(truth), sorted(found)
+    pairs = dict(_matched([_trimmed(each, gaps) for each in found] if gaps else found, truth, collar or COLLAR_SECONDS))
+    hit, false = set(pairs.values()), [each for index, each in enumerate(found) if index not in pairs]
+    missed = [event for index, event in enumerate(truth) if index not in hit]
+    return missed, [each for each in false if not _is_excused(each, gaps)] if gaps else false
+
+
+def _is_excused(detection: Event, gaps: Gaps) -> bool:
+    label, onset, offset = detection
+    return seconds_in(gaps[label], onset, offset) > EXCUSED_ABOVE * (offset - onset)
 
 
 def _trimmed(detection: Event, gaps: Gaps) -> Event:
@@ -36,8 +47,8 @@ def _trimmed(detection: Event, gaps: Gaps) -> Event:
     return detection._replace(onset=known[0][0], offset=known[-1][1]) if known else detection
 
 
-def _matched(found: Sequence[Event], truth: Sequence[Event], collar: float) -> Iterator[int]:
-    """The detections in a largest matching of two sorted lists, by their places.
+def _matched(found: Sequence[Event], truth: Sequence[Event], collar: float) -> Iterator[tuple[int, int]]:
+    """The pairs of a detection and an event in a largest matching of two sorted lists, by their places.
 
     Events of one class do not overlap, so a detection that is too early for one event is too early for all later
     ones, and the same holds for an event. Taking the earliest pair that fits is then as good as any search.
@@ -46,7 +57,7 @@ def _matched(found: Sequence[Event], truth: Sequence[Event], collar: float) -> I
     while detection < len(found) and event < len(truth):
         order = _compare(found[detection], truth[event], collar)
         if order == 0:
-            yield detection
+            yield detection, event
         detection += order <= 0
         event += order >= 0
 
