@@ -44,6 +44,12 @@ class _Batch(NamedTuple):
     sources_read: float
 
 
+class Scored(NamedTuple):
+    mels: Tensor
+    output: ClipOutput
+    problem: str | None  # why the scores are of no use, in words that follow the recording's name
+
+
 @dataclass(frozen=True)
 class Pipeline:
     network: Network
@@ -74,7 +80,7 @@ class Pipeline:
         """A large network keeps all cores busy by itself, and other people's layers may not be safe in two threads."""
         has_other_layers = self.encoder or any(targets_in(self.network.settings.model_dump()))
         is_large = self._weights // WEIGHTS_AN_ELEMENT > BATCH_ELEMENTS["cpu"]
-        if has_other_layers or is_large or not (self.front_end.window.is_cpu and are_thread_safe()):
+        if has_other_layers or is_large or not self.front_end.window.is_cpu:
             return 1
         return max(count for count in range(1, MOST_AT_ONCE + 1) if torch.get_num_threads() % count == 0)
 
@@ -83,7 +89,9 @@ class Pipeline:
         bar = tqdm(None, "Detecting", len(sources), False, bar_format=PROGRESS_FORMAT, delay=2, disable=not progress)
         with bar:
             for batch, scored in self._scored(self._batches(sources, scores, overview)):
-                for (recording, window), (mels, output) in zip(batch.windows, scored, strict=True):
+                for (recording, window), (mels, output, problem) in zip(batch.windows, scored, strict=True):
+                    if problem:
+                        recording.error = UserError(f"{recording.name} {problem}")
                     recording.add(window, mels, output)
                 bar.update(batch.sources_read - bar.n)
                 if batch.unfinished is None:
@@ -105,15 +113,15 @@ class Pipeline:
             finished.append(recording)
         yield _Batch(windows, finished, None, len(sources))
 
-    def _scored(self, batches: Iterator[_Batch]) -> Iterator[tuple[_Batch, list[tuple[Tensor, ClipOutput]]]]:
+    def _scored(self, batches: Iterator[_Batch]) -> Iterator[tuple[_Batch, list[Scored]]]:
         """Several at once, unless there are so few that a core would stand idle."""
 
-        def score(batch: _Batch) -> tuple[_Batch, list[tuple[Tensor, ClipOutput]]]:
-            return batch, self._score(batch.windows) if batch.windows else []
+        def score(batch: _Batch) -> tuple[_Batch, list[Scored]]:
+            return batch, self.score_batch([window for _, window in batch.windows]) if batch.windows else []
 
         workers = self._batches_at_once()
         first = list(islice(batches, 2 * workers)) if workers > 1 else []
-        if len(first) < 2 * workers:
+        if len(first) < 2 * workers or not are_thread_safe():  # Asking that starts Numba's threads.
             yield from map(score, chain(first, batches))
             return
         with sharing_cores(workers, workers) as parallel_map:
@@ -136,16 +144,15 @@ class Pipeline:
         except (UserError, OSError) as error:
             recording.error = UserError(str(error))
 
-    def _score(self, batch: Sequence[tuple[Recording, Window]]) -> list[tuple[Tensor, ClipOutput]]:
-        """With each window's mels."""
-        mels = self._mels([torch.from_numpy(window.samples) for _, window in batch])
-        audible = torch.arange(self.network.settings.clip_frames) < torch.tensor([[w.frames] for _, w in batch])
-        for (recording, _), overflows in zip(batch, mels.isnan().any((1, 2)).tolist(), strict=True):
-            if overflows:
-                recording.error = UserError(f"{recording.name} is far too loud: floats have a full scale of 1")
-        mels = mels.nan_to_num()  # which would spread to the batch's other clips
-        encoded = torch.stack([self.encoder(window.samples) for _, window in batch]) if self.encoder else None
-        return list(zip(mels, self.score(mels, audible, encoded), strict=True))
+    def score_batch(self, windows: Sequence[Window]) -> list[Scored]:
+        """It changes nothing, so that any thread may call it."""
+        mels = self._mels([torch.from_numpy(window.samples) for window in windows])
+        audible = torch.arange(self.network.settings.clip_frames) < torch.tensor([[w.frames] for w in windows])
+        overflows = mels.isnan().any((1, 2)).tolist()
+        mels = mels.nan_to_num()  # NaN would spread to the batch's other clips.
+        encoded = torch.stack([self.encoder(window.samples) for window in windows]) if self.encoder else None
+        outputs = self.score(mels, audible, encoded)
+        return list(map(Scored, mels, outputs, map(_problem, outputs, overflows)))
 
     def _mels(self, clips: Sequence[Tensor]) -> Tensor:
         """A CPU takes the clips one by one, which keeps them in its cache. A GPU takes them together."""
@@ -155,3 +162,9 @@ class Pipeline:
         for row, clip in zip(padded, clips, strict=True):
             row[: len(clip)].copy_(clip, non_blocking=True)
         return as_stored(self.front_end(padded))
+
+
+def _problem(output: ClipOutput, overflows: bool) -> str | None:
+    if not all(np.isfinite(scores).all() for scores in output.by_task.values()):
+        return "gets scores that are NaN, so the model is broken"
+    return "is far too loud: floats have a full scale of 1" if overflows else None

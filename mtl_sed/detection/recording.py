@@ -37,8 +37,6 @@ class Recording:
         }
 
     def add(self, window: Window, mels: Tensor, output: ClipOutput) -> None:
-        if not all(np.isfinite(scores).all() for scores in output.by_task.values()):
-            self.error = UserError(f"{self.name} gets scores that are NaN, so the model is broken")
         if self.error:
             return
         if self._tracks:
