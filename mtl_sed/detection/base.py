@@ -10,14 +10,16 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from torch import Tensor
 
-from mtl_sed.core.errors import UserError
+from mtl_sed.core.errors import UserError, nearest, some
 from mtl_sed.core.features import FeatureSettings
 from mtl_sed.core.labels import Clip
 from mtl_sed.core.tasks import TaskSpec
-from mtl_sed.detection.arrays import array_stream
+from mtl_sed.detection.arrays import array_stream, checked_rate
 from mtl_sed.detection.inputs import find_audio
+from mtl_sed.detection.live import EventStream
+from mtl_sed.detection.live_frames import LiveFrames
 from mtl_sed.detection.pipeline import Source
-from mtl_sed.detection.result import Detection, Piece
+from mtl_sed.detection.result import EVENTS, Detection, Piece
 from mtl_sed.io.audio import read_mono
 from mtl_sed.io.streams import Stream, file_stream
 from mtl_sed.scoring.postprocessing import PostProcessing
@@ -67,6 +69,10 @@ class BaseDetector(ABC):
         """For each source in turn, its silenced scores a stretch at a time, and then an outcome without events."""
 
     @abstractmethod
+    def live_frames(self, rate: float, float32: bool, hurries: bool) -> LiveFrames:
+        """Its silenced scores for samples at this rate that are still coming."""
+
+    @abstractmethod
     def through_networks(self, score: Callable[[Any], ScoredClips]) -> ScoredClips:
         """Its scores, from those that `score` gives for each of its networks, which it gets as a `Detector`."""
 
@@ -94,18 +100,34 @@ class BaseDetector(ABC):
         """A copy that finds no events, and whose frame scores are only silenced."""
         return self.with_post_processing(self.post_processing.unfiltered()).at_threshold(1)
 
+    def chosen_classes(self, classes: str | Iterable[str] | None) -> tuple[str, ...] | None:
+        """Those of its events or tags that a user has named, in the model's order. None stands for all."""
+        if classes is None:
+            return None
+        known = self.classes_by_task.get(EVENTS) or self.classes_by_task.get("tags")
+        if not known:
+            raise UserError(f"classes are chosen among events or tags, and this model's task is {self.main_task}")
+        if not (named := [classes] if isinstance(classes, str) else list(map(str, classes))):
+            raise UserError(f"the list of classes is empty; the model has {some(known, 20)}")
+        for label in named:
+            if label not in known:
+                hint = f"did you mean {near!r}?" if (near := nearest(label, known)) else f"it has {some(known, 20)}"
+                raise UserError(f"the model has no class {label!r}; {hint}")
+        return tuple(label for label in known if label in named)
+
     def __call__(
         self,
         audio: str | Path | np.ndarray | Tensor,
         sample_rate: float | None = None,
         *,
+        classes: Iterable[str] | None = None,
         scores: bool = True,
         float32: bool = False,
         progress: bool = True,
     ) -> Detection:
         """The events in a file, or in an array of samples with its `sample_rate`.
 
-        `scores` keeps the frame scores. `float32` forgoes bfloat16 on hardware that has it.
+        `classes` are those to report. `scores` keeps the frame scores. `float32` forgoes bfloat16 on hardware that has it.
         """
         if not isinstance(audio, str | Path):
             source = partial(array_stream, audio, sample_rate)
@@ -113,7 +135,7 @@ class BaseDetector(ABC):
             source = partial(file_stream, Path(audio))
         else:
             raise UserError("sample_rate is for arrays; a file has its own")
-        (outcome,) = self.detections([source], Wanted(scores, float32, progress))
+        (outcome,) = self._outcomes([source], Wanted(scores, float32, progress), classes)
         if isinstance(outcome, UserError):
             raise outcome
         return outcome
@@ -122,6 +144,7 @@ class BaseDetector(ABC):
         self,
         paths: str | Path | Iterable[str | Path],
         *,
+        classes: Iterable[str] | None = None,
         scores: bool = True,
         float32: bool = False,
         progress: bool = True,
@@ -133,7 +156,33 @@ class BaseDetector(ABC):
         """
         files = list(find_audio([paths] if isinstance(paths, str | Path) else paths))
         sources = [partial(file_stream, file) for file in files]
-        return zip(files, self.detections(sources, Wanted(scores, float32, progress, overview)), strict=True)
+        return zip(files, self._outcomes(sources, Wanted(scores, float32, progress, overview), classes), strict=True)
+
+    def _outcomes(
+        self, sources: Sequence[Source], wanted: Wanted, classes: Iterable[str] | None
+    ) -> Iterator[Detection | UserError]:
+        """All classes are decoded, so that a sound of one that is left out is not taken for another."""
+        chosen, outcomes = self.chosen_classes(classes), self.detections(sources, wanted)
+        return (each.only(chosen) if chosen and isinstance(each, Detection) else each for each in outcomes)
+
+    def stream(
+        self,
+        sample_rate: float,
+        *,
+        delay: float | None = None,
+        classes: Iterable[str] | None = None,
+        float32: bool = False,
+    ) -> EventStream:
+        """For samples as they come. Its `push` and `flush` return the events that have ended.
+
+        They are those of the same audio as a file. With a `delay`, each comes at most that many seconds after its
+        end, and they may differ.
+        """
+        if EVENTS not in self.tasks:
+            raise UserError(f"a stream gives events, and this model's task is {self.main_task}")
+        rate, labels = checked_rate(sample_rate, "a stream"), self.tasks[EVENTS].classes
+        frames = self.live_frames(rate, float32, hurries=delay is not None)
+        return EventStream(frames, rate, labels, self.post_processing, delay, self.chosen_classes(classes) or labels)
 
     def predict_files(self, files: Sequence[Clip]) -> ScoredClips:
         """The scores that detection would filter and threshold, already silenced, and the files' durations."""

@@ -1,5 +1,6 @@
 """From a recording's frame scores to its events, a stretch at a time."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import replace
 
@@ -12,11 +13,15 @@ from mtl_sed.scoring.paths import MARGIN, PathFinder, PathSettings
 from mtl_sed.scoring.postprocessing import PostProcessing
 
 STRETCH_FRAMES = 4096
+SHORTEST_LAG = MARGIN + 1  # frames, in which every decoder can tell that an event has ended
 
 
-def event_decoder(classes: tuple[str, ...], post_processing: PostProcessing, keep_scores: bool) -> "EventDecoder":
+def event_decoder(
+    classes: tuple[str, ...], post_processing: PostProcessing, keep_scores: bool, lag: int | None = None
+) -> "EventDecoder":
+    """With a `lag`, filters are shortened and doubts are settled, so that an event is known that many frames later."""
     decoder = _MedianDecoder if post_processing.method == "median" else _BoxDecoder
-    return decoder(classes, post_processing, keep_scores)
+    return decoder(classes, post_processing, keep_scores, lag)
 
 
 class EventDecoder(ABC):
@@ -32,6 +37,7 @@ class EventDecoder(ABC):
         self._margin = margin
         self._waiting: list[np.ndarray] = []  # the frames that are not decoded, after a margin of those that are
         self._received = self._decoded = 0
+        self._has_ended = False
         self._runs: list[list[tuple[float, float, float]]] = [[] for _ in classes]  # first frame, stop, sum of scores
         self._kept = bytearray() if keep_scores else None  # grows in place, where joining arrays would double it
 
@@ -43,22 +49,30 @@ class EventDecoder(ABC):
         """(frames, classes)."""
         self._waiting.append(scores)
         self._received += len(scores)
+        self._has_ended = is_last
         stop = self._received - (0 if is_last else self._margin)
         if is_last or stop >= self._decoded + STRETCH_FRAMES:
             self._decode_up_to(stop, is_last)
 
     def events(self, frame_seconds: float, seconds: float) -> tuple[DetectedEvent, ...]:
-        """After the last frames."""
+        """Those that have ended since the last call, by onset. `seconds` is the audio's length so far."""
+        if (known := self._received - self._margin) > self._decoded:
+            self._decode_up_to(known, is_last=False)
 
         def time(frame: float) -> float:
             return round(min(frame * frame_seconds, seconds), 6)
 
-        events = [
-            DetectedEvent(label, time(first), time(stop), round(total / (stop - first), 4))
-            for label, runs in zip(self._classes, self._runs, strict=True)
-            for first, stop, total in runs
-        ]
+        events = []
+        for label, runs in zip(self._classes, self._runs, strict=True):
+            ended = len(runs) - (bool(runs) and self._may_grow(runs[-1][1]))
+            for first, stop, total in runs[:ended]:
+                events.append(DetectedEvent(label, time(first), time(stop), round(total / (stop - first), 4)))
+            del runs[:ended]
         return tuple(sorted(events, key=lambda event: event.onset))
+
+    def _may_grow(self, stop: float) -> bool:
+        """Whether a run that stops at this frame may go on in the next stretch."""
+        return False
 
     def _decode_up_to(self, stop: int, is_last: bool) -> None:
         scores = np.concatenate(self._waiting)
@@ -73,8 +87,14 @@ class EventDecoder(ABC):
 
 
 class _MedianDecoder(EventDecoder):
-    def __init__(self, classes: tuple[str, ...], post_processing: PostProcessing, keep_scores: bool) -> None:
-        super().__init__(classes, post_processing, keep_scores, max(post_processing.median_frames.values()) // 2)
+    def __init__(self, classes: tuple[str, ...], post: PostProcessing, keep_scores: bool, lag: int | None) -> None:
+        if lag:
+            lengths = {label: min(length, 2 * lag - 1) for label, length in post.median_frames.items()}
+            post = post.model_copy(update={"median_frames": lengths})
+        super().__init__(classes, post, keep_scores, max(post.median_frames.values()) // 2)
+
+    def _may_grow(self, stop: float) -> bool:
+        return stop == self._decoded and not self._has_ended
 
     def _decode(self, frames: FrameScores, new: slice, is_last: bool) -> None:
         values = self._post_processing.smoothed(frames).values[:, new]
@@ -90,10 +110,13 @@ class _MedianDecoder(EventDecoder):
 
 
 class _BoxDecoder(EventDecoder):
-    def __init__(self, classes: tuple[str, ...], post_processing: PostProcessing, keep_scores: bool) -> None:
-        filters = [post_processing.boxes[label] for label in classes]
-        super().__init__(classes, post_processing, keep_scores, max(box.half_window for box in filters))
-        self._finders = [BoxFinder(box) for box in filters]
+    def __init__(self, classes: tuple[str, ...], post: PostProcessing, keep_scores: bool, lag: int | None) -> None:
+        filters = [post.boxes[label] for label in classes]
+        if lag:  # Half of it at most is for finding an edge, and the rest for seeing whether the next box joins.
+            filters = [box.model_copy(update={"half_window": min(box.half_window, lag // 2)}) for box in filters]
+        margin = max(box.half_window for box in filters)
+        super().__init__(classes, post, keep_scores, margin)
+        self._finders = [BoxFinder(box, lag - margin if lag else math.inf) for box in filters]
 
     def _decode(self, frames: FrameScores, new: slice, is_last: bool) -> None:
         if self._kept is not None:
@@ -111,9 +134,11 @@ class _BoxDecoder(EventDecoder):
 class PathDecoder(EventDecoder):
     """It takes each frame's scores followed by any boundary scores, and keeps none."""
 
-    def __init__(self, classes: tuple[str, ...], post_processing: PostProcessing, paths: PathSettings) -> None:
-        super().__init__(classes, post_processing, False, MARGIN)
-        self._finder = PathFinder(paths, len(classes))
+    def __init__(
+        self, classes: tuple[str, ...], post: PostProcessing, paths: PathSettings, lag: int | None = None
+    ) -> None:
+        super().__init__(classes, post, False, MARGIN)
+        self._finder = PathFinder(paths, len(classes), lag - MARGIN if lag else math.inf)
 
     def _decode(self, frames: FrameScores, new: slice, is_last: bool) -> None:
         values, boundaries = np.split(frames.values, [len(self._classes)])

@@ -19,6 +19,7 @@ from mtl_sed.core.parts import code_of, require_same_code, require_trusted, unle
 from mtl_sed.core.settings import Settings
 from mtl_sed.core.tasks import BUILT_IN_TASKS, TaskSpec, built_in_specs
 from mtl_sed.detection.base import BaseDetector, ScoredClips, Wanted
+from mtl_sed.detection.live_frames import FramesAsInFile, HurriedFrames, LiveFrames
 from mtl_sed.detection.model_files import (
     DESCRIPTION_FILE,
     ENCODER_FILE,
@@ -129,6 +130,9 @@ class Detector(BaseDetector):
     def _run(self, sources: Sequence[Source], wanted: Wanted, tracks: type[RawTracks]) -> Iterator[Piece]:
         pipeline = replace(self._pipeline(wanted.float32), limits_scores=wanted.limits_scores, tracks=tracks)
         return pipeline.run(sources, wanted.scores, wanted.overview, wanted.progress)
+
+    def live_frames(self, rate: float, float32: bool, hurries: bool) -> LiveFrames:
+        return (HurriedFrames if hurries else FramesAsInFile)(self._pipeline(float32), rate)
 
     def through_networks(self, score: Callable[["Detector"], ScoredClips]) -> ScoredClips:
         return score(self)

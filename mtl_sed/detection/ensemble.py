@@ -15,6 +15,7 @@ from mtl_sed.core.labels import Clip
 from mtl_sed.core.settings import Settings
 from mtl_sed.core.tasks import TaskSpec
 from mtl_sed.detection.base import BaseDetector, ScoredClips, Wanted
+from mtl_sed.detection.live_frames import LiveFrames, MeanFrames
 from mtl_sed.detection.model_files import DESCRIPTION_FILE, FORMAT_VERSION
 from mtl_sed.detection.pipeline import Source
 from mtl_sed.detection.result import EVENTS, Detection, Piece, clip_labels
@@ -70,6 +71,9 @@ class Ensemble(BaseDetector):
 
     def with_post_processing(self, post_processing: PostProcessing) -> Self:
         return replace(self, post_processing=post_processing)
+
+    def live_frames(self, rate: float, float32: bool, hurries: bool) -> LiveFrames:
+        return MeanFrames([member.live_frames(rate, float32, hurries) for member in self.members])
 
     def through_networks(self, score: Callable[[Any], ScoredClips]) -> ScoredClips:
         predictions, (durations, *_) = zip(*(member.through_networks(score) for member in self.members), strict=True)

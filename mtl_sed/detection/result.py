@@ -1,7 +1,7 @@
 """What a detector finds in one recording."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +56,21 @@ class Detection(Sequence[DetectedEvent]):
     @property
     def tag_scores(self) -> dict[str, float]:
         return self.clip_scores.get("tags", {})
+
+    def only(self, classes: Collection[str]) -> "Detection":
+        """With the events, tags and frame scores of these classes alone."""
+        kept = [index for index, label in enumerate(self.classes) if label in classes]
+        edges = [0, 1, *(2 + 2 * index + edge for index in kept for edge in (0, 1))]
+        tag_scores = {tag: score for tag, score in self.tag_scores.items() if tag in classes}
+        return replace(
+            self,
+            events=tuple(event for event in self.events if event.label in classes),
+            tags=self.tags and tuple(tag for tag in self.tags if tag in classes),
+            clip_scores=self.clip_scores | ({"tags": tag_scores} if self.tag_scores else {}),
+            classes=tuple(self.classes[index] for index in kept),
+            frame_scores=None if self.frame_scores is None else self.frame_scores[:, kept],
+            boundary_scores=None if self.boundary_scores is None else self.boundary_scores[:, edges],
+        )
 
     def as_output(self) -> ClipOutput:
         """Its scores, as if the recording were one clip."""

@@ -16,15 +16,24 @@ class Stitcher:
 
         A frame's ceiling is the highest of its windows', since one of them may hear only the end of an event.
         """
-        done = start - self._start
-        finished = self.rest()[:done]
-        earlier, earlier_weights, earlier_ceilings = self._scores[done:], self._weights[done:], self._ceilings[done:]
+        finished = self.before(start)
+        late = self._start - start  # A stream may have taken some of the window's frames already.
+        scores, weights = scores[late:], weights[late:]
+        earlier, earlier_weights, earlier_ceilings = self._scores, self._weights, self._ceilings
         shared = slice(len(earlier))
-        self._start, self._scores, self._weights = start, scores.copy(), weights[:, None].copy()
+        self._scores, self._weights = scores.copy(), weights[:, None].copy()
         self._ceilings = np.full_like(scores, ceiling)
         self._weights[shared] += earlier_weights
         self._scores[shared] += (earlier - scores[shared]) * earlier_weights / self._weights[shared]
         self._ceilings[shared] = np.maximum(self._ceilings[shared], earlier_ceilings)
+        return finished
+
+    def before(self, frame: int) -> np.ndarray:
+        """Give up the frames before this one, which no later window can then change."""
+        finished = self.rest()[: max(0, frame - self._start)]
+        done = len(finished)
+        self._start += done
+        self._scores, self._weights, self._ceilings = self._scores[done:], self._weights[done:], self._ceilings[done:]
         return finished
 
     def rest(self) -> np.ndarray:

@@ -34,6 +34,10 @@ class RawTracks:
             ceiling[: self._classes] = output.by_task[EVENTS]
         self.take(self._stitcher.add(start, output.columns, weights, ceiling))
 
+    def settle(self, frames: int) -> None:
+        """Pass on the recording's first `frames` without waiting for the next window."""
+        self.take(self._stitcher.before(frames))
+
     def finish(self, frame_seconds: float, seconds: float) -> tuple[DetectedEvent, ...]:
         self.take(self._stitcher.rest(), is_last=True)
         return ()

@@ -56,22 +56,45 @@ class Windowing:
         return np.minimum(np.minimum(rising, rising[::-1]) / (self.overlap + 1), 1)
 
     def cut(self, stream: Stream) -> Iterator[Window]:
-        """The last window moves back to end with the audio, so that only a short recording is padded."""
-        held, dropped, start = np.empty(0, np.float32), 0, 0
-
-        def window(start: int, frames: int) -> Window:
-            samples = held[start * self.frame_samples - dropped :][: self.settings.features.clip_samples]
-            return Window(start, frames, samples, self.weights(frames))
-
+        cutter = Cutter(self)
         for block in stream.mono(self.settings.features.sample_rate):
-            unneeded = max(0, start - self.step) * self.frame_samples - dropped
-            held, dropped = np.concatenate([held[unneeded:], block]), dropped + unneeded
-            while dropped + len(held) > start * self.frame_samples + self.longest_clip:
-                yield window(start, self.frames)
-                start += self.step
-        total = frames_covering(stream.seconds, self.settings.frame_seconds)
-        if start == 0:
-            yield window(0, min(total, self.settings.clip_frames))
-        elif (last := total - self.frames) > start - self.step:
-            for first in (*range(start, last, self.step), last):
-                yield window(first, self.frames)
+            yield from cutter.add(block)
+        yield from cutter.finish(stream.seconds)
+
+
+class Cutter:
+    """Cuts samples into windows as they come. It holds only those that a later window may need."""
+
+    def __init__(self, windowing: Windowing) -> None:
+        self._windowing = windowing
+        self._held, self._dropped = np.empty(0, np.float32), 0
+        self._start = 0  # of the next window
+
+    @property
+    def settled(self) -> int:
+        """How many frames no later window covers, wherever the audio ends."""
+        received = (self._dropped + len(self._held)) // self._windowing.frame_samples
+        return min(self._start, received - self._windowing.frames)
+
+    def add(self, samples: np.ndarray) -> Iterator[Window]:
+        windowing = self._windowing
+        unneeded = max(0, self._start - windowing.step) * windowing.frame_samples - self._dropped
+        self._held, self._dropped = np.concatenate([self._held[unneeded:], samples]), self._dropped + unneeded
+        while self._dropped + len(self._held) > self._start * windowing.frame_samples + windowing.longest_clip:
+            yield self._window(self._start, windowing.frames)
+            self._start += windowing.step
+
+    def finish(self, seconds: float) -> Iterator[Window]:
+        """The last window moves back to end with the audio, so that only a short recording is padded."""
+        windowing = self._windowing
+        total = frames_covering(seconds, windowing.settings.frame_seconds)
+        if self._start == 0:
+            yield self._window(0, min(total, windowing.settings.clip_frames))
+        elif (last := total - windowing.frames) > self._start - windowing.step:
+            for first in (*range(self._start, last, windowing.step), last):
+                yield self._window(first, windowing.frames)
+
+    def _window(self, start: int, frames: int) -> Window:
+        windowing = self._windowing
+        samples = self._held[start * windowing.frame_samples - self._dropped :]
+        return Window(start, frames, samples[: windowing.settings.features.clip_samples], windowing.weights(frames))

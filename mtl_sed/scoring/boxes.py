@@ -25,7 +25,7 @@ _kernel = numba.njit(cache=True, nogil=True)
 Ratio = Annotated[float, Field(ge=1)]
 
 
-class _Rule(NamedTuple):
+class Rule(NamedTuple):
     is_published: bool
     ratio: float
     difference: float = np.inf
@@ -36,7 +36,7 @@ class _Boxes(Settings):
 
     @property
     @abstractmethod
-    def rule(self) -> _Rule: ...
+    def rule(self) -> Rule: ...
 
     def __call__(self, values: np.ndarray, bounds: np.ndarray) -> np.ndarray:
         """Of clips laid end to end, (frames,): a box's mean score on its frames, and 0 between boxes."""
@@ -49,8 +49,8 @@ class BoxFilter(_Boxes):
     join_ratio: Ratio  # neighbours join if their peaks are under this many times the gap's floor
 
     @property
-    def rule(self) -> _Rule:
-        return _Rule(False, self.join_ratio)
+    def rule(self) -> Rule:
+        return Rule(False, self.join_ratio)
 
 
 class CsebbFilter(_Boxes):
@@ -60,38 +60,43 @@ class CsebbFilter(_Boxes):
     merge_difference: PositiveFloat | None
 
     @property
-    def rule(self) -> _Rule:
-        return _Rule(True, self.merge_ratio or np.inf, self.merge_difference or np.inf)
+    def rule(self) -> Rule:
+        return Rule(True, self.merge_ratio or np.inf, self.merge_difference or np.inf)
 
 
 class BoxFinder:
     """One class's boxes in a recording that comes a part at a time."""
 
-    def __init__(self, settings: _Boxes) -> None:
-        self._settings = settings
+    def __init__(self, settings: _Boxes, patience: float = np.inf) -> None:
+        """A box waits at most `patience` frames for the next one to join it."""
+        self._settings, self._patience = settings, float(patience)
         self._open = np.zeros(3, STRETCH)
 
     def advance(self, values: np.ndarray, new: slice, is_last: bool) -> np.ndarray:
         """The boxes that the `new` frames settle. `values` has half a window around them, if the recording does."""
         half, rule = self._settings.half_window, self._settings.rule
-        return _settled(values, new.start, new.stop, half, rule, self._open, is_last)
+        return _settled(values, new.start, new.stop, half, rule, self._open, is_last, self._patience)
 
 
 @_kernel
-def _painted(values: np.ndarray, bounds: np.ndarray, half: int, rule: _Rule) -> np.ndarray:
+def _painted(values: np.ndarray, bounds: np.ndarray, half: int, rule: Rule) -> np.ndarray:
     painted = np.zeros_like(values)
     for clip in range(len(bounds) - 1):
         frames = slice(bounds[clip], bounds[clip + 1])
-        for first, stop, total in _settled(
-            values[frames], 0, len(values[frames]), half, rule, np.zeros(3, STRETCH), True
-        ):
+        for first, stop, total in boxes_in(values[frames], half, rule):
             painted[frames][int(first) : int(stop)] = total / (stop - first)
     return painted
 
 
 @_kernel
+def boxes_in(values: np.ndarray, half: int, rule: Rule) -> np.ndarray:
+    """Of a whole recording."""
+    return _settled(values, 0, len(values), half, rule, np.zeros(3, STRETCH), True, np.inf)
+
+
+@_kernel
 def _settled(
-    values: np.ndarray, first: int, stop: int, half: int, rule: _Rule, parts: np.ndarray, is_last: bool
+    values: np.ndarray, first: int, stop: int, half: int, rule: Rule, parts: np.ndarray, is_last: bool, patience: float
 ) -> np.ndarray:
     """(boxes, 3): the first frame, which may lie before `values`, the stop, and the sum of scores."""
     boxes, count = np.empty(((stop - first) // 2 + 3, 3)), 0
@@ -116,15 +121,17 @@ def _settled(
             # Where the change is level, the published rule starts a candidate, and this project's only continues one.
             is_inside = bulge >= 0 if rule.is_published or candidate["frames"] else bulge > 0
             _extend(candidate if is_inside else gap, 1, value, value, value)
-    if is_last and box["frames"]:
-        count = _close(box, stop - gap["frames"], boxes, count)
+    # A peak can only rise and a floor only fall, so a box that the candidate would not join now is finished.
+    waited = gap["frames"] + candidate["frames"]
+    if box["frames"] and (is_last or waited >= patience or not _joins(box, gap, candidate, rule)):
+        count = _close(box, stop - waited, boxes, count)
     return boxes[:count]
 
 
 @_kernel
-def _joins(box: np.void, gap: np.void, candidate: np.void, rule: _Rule) -> bool:
+def _joins(box: np.void, gap: np.void, candidate: np.void, rule: Rule) -> bool:
     """Under the published rule, the box's peak is that of its last candidate."""
-    peak, floor = max(box["peak"], candidate["peak"]), gap["lowest"]
+    peak, floor = max(box["peak"], candidate["peak"] if candidate["frames"] else 0.0), gap["lowest"]
     if rule.is_published:
         peak, floor = peak + SCORE_OFFSET, floor + SCORE_OFFSET
         return peak - floor < rule.difference and peak / floor < rule.ratio

@@ -57,8 +57,9 @@ class PathSettings(Settings):
 class PathFinder:
     """The same for one recording that comes a part at a time."""
 
-    def __init__(self, settings: PathSettings, classes: int) -> None:
-        self._settings = settings
+    def __init__(self, settings: PathSettings, classes: int, patience: float = math.inf) -> None:
+        """The paths may disagree about an event for `patience` frames after its end. Then the best one decides."""
+        self._numbers, self._patience = settings.numbers, patience
         self._groups = settings.groups(classes)
         self._states = [(_start(group.stop - group.start), np.empty((0, 5))) for group, _, _ in self._groups]
 
@@ -70,11 +71,25 @@ class PathFinder:
         for index, (group, onsets, offsets) in enumerate(self._groups):
             (paths, history), scores = self._states[index], _edge_scores(boundaries, onsets, offsets)
             place = new.start, new.stop, origin, is_last
-            events, history = _advance(values[group], *scores, *place, self._settings.numbers, paths, history)
+            events, history = _advance(values[group], *scores, *place, self._numbers, paths, history)
+            if not is_last and (overdue := history[:, OFFSET] <= origin + new.stop - self._patience).any():
+                _follow_best(paths, history, overdue)
+                forced, history = _settled(paths, history, False)
+                events = np.concatenate([events, forced])
             self._states[index] = paths, history
             events[:, CLASS] += group.start
             found.append(events)
         return np.concatenate(found)
+
+
+def _follow_best(paths: np.ndarray, history: np.ndarray, overdue: np.ndarray) -> None:
+    """Drop the paths that differ from the best one in the `overdue` rows of the history."""
+    lasts = paths["past"].copy()
+    for state in range(len(paths)):
+        while lasts[state] >= 0 and not overdue[lasts[state]]:
+            lasts[state] = history[lasts[state], PAST]
+    agreed = lasts[paths["score"].argmax()]
+    paths["score"][lasts != agreed], paths["past"][lasts != agreed] = -np.inf, agreed
 
 
 def _edge_scores(boundaries: np.ndarray | None, onsets: int, offsets: int) -> tuple[np.ndarray, np.ndarray]:
@@ -179,10 +194,17 @@ def _settled(paths: np.ndarray, history: np.ndarray, is_last: bool) -> tuple[np.
     while row >= 0:
         rows.append(row)
         row = int(history[row, PAST])
-    open_rows = history[shared + 1 :].copy()
-    open_rows[:, PAST] = np.maximum(open_rows[:, PAST] - shared - 1, -1)
+    # Only the rows that a path leads back to are kept, since a long event adds one with every frame.
+    is_open = np.zeros(len(history), np.bool_)
     for state in range(len(paths)):
-        paths[state]["past"] = max(paths[state]["past"] - shared - 1, -1)
+        row = paths[state]["past"]
+        while row > shared:
+            is_open[row], row = True, int(history[row, PAST])
+    open_rows, new_rows = history[is_open], np.cumsum(is_open) - 1
+    for row in range(len(open_rows)):
+        open_rows[row, PAST] = new_rows[int(open_rows[row, PAST])] if open_rows[row, PAST] > shared else -1
+    for state in range(len(paths)):
+        paths[state]["past"] = new_rows[paths[state]["past"]] if paths[state]["past"] > shared else -1
     events = history[np.array(rows[::-1], np.int64)]
     return events[events[:, OFFSET] > events[:, ONSET]], open_rows
 
