@@ -109,7 +109,8 @@ def test_a_stored_ensemble_with_encoders_streams_too():
     detector, audio = Detector.load(RUN.with_name("ensemble_v5")), bursts(5)
     detector = detector.with_post_processing(detector.post_processing.unfiltered())
     detector = detector.at_threshold(float(np.median(detector(audio, RATE).frame_scores)) + 1e-5)
-    assert len(whole := detector(audio, RATE))
+    whole = detector(audio, RATE)
+    assert len(whole)
     assert_same_events([event for event, _ in pushed(detector.stream(RATE), audio, [7001])], whole)
 
 

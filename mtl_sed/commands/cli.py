@@ -8,6 +8,7 @@ from pathlib import Path
 from mtl_sed.commands.process import as_command
 from mtl_sed.core.errors import UserError
 
+STANDARD_INPUT = Path("-")
 HYDRA_COMMANDS = {
     "train": "train, tune and score a model; takes Hydra overrides such as experiment=fdy_mtl alpha=0.8, and --device",
     "evaluate": "score a run again; takes RUN, overrides such as out=DIR, and --device",
@@ -35,12 +36,26 @@ def _parser() -> argparse.ArgumentParser:
     detect = commands.add_parser("detect", help="find the events in recordings of any length")
     detect.set_defaults(action=_detect)
     detect.add_argument("model", type=Path, metavar="MODEL", help="a run folder, or its model/")
-    detect.add_argument("audio", type=Path, nargs="+", metavar="AUDIO", help="a file, or a folder to search")
     detect.add_argument(
-        "--out", type=Path, metavar="FILE", help="default: standard output; a folder for several files' Audacity labels"
+        "audio", type=Path, nargs="+", metavar="AUDIO", help="a file, a folder to search, or - for samples on a pipe"
     )
-    detect.add_argument("--format", choices=["tsv", "json", "audacity"], help="default: tsv, or json for FILE.json")
+    detect.add_argument(
+        "--out", type=Path, metavar="FILE", help="default: standard output; a folder for each file's Audacity or Raven"
+    )
+    detect.add_argument(
+        "--format", choices=["tsv", "json", "audacity", "raven"], help="default: tsv, or json for FILE.json"
+    )
+    detect.add_argument("--scores", type=Path, metavar="DIR", help="also write each file's frame scores, as for DCASE")
+    detect.add_argument("--classes", action="append", metavar="A,B", help="report only these")
     detect.add_argument("--threshold", type=_fraction, help="for all classes (default: those tuned on validation)")
+    detect.add_argument(
+        "--false-alarms", type=float, metavar="N", help="choose the threshold for at most N an hour on validation"
+    )
+    detect.add_argument("--resume", action="store_true", help="go on where the same command stopped")
+    detect.add_argument("--rate", type=int, metavar="HZ", help="of the 16-bit mono samples that - reads")
+    detect.add_argument(
+        "--delay", type=float, metavar="SECONDS", help="with -, give each event within this time of its end; from 1 up"
+    )
     detect.add_argument("--plot", action="store_true", help="draw each file's spectrogram and events, beside FILE")
     detect.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU, if one works)")
     detect.add_argument("--float32", action="store_true", help="forgo bfloat16 on hardware that has it")
@@ -142,10 +157,31 @@ def _count(text: str) -> int:
 
 
 def _detect(arguments: argparse.Namespace) -> None:
+    if STANDARD_INPUT in arguments.audio:
+        return _listen(arguments)
+    if arguments.rate is not None or arguments.delay is not None:
+        raise UserError("--rate and --delay are for samples on standard input, which - stands for; files need neither")
     from mtl_sed.commands.detect import detect
 
-    options = {name: getattr(arguments, name) for name in ("device", "threshold", "plot", "float32", "overwrite")}
-    detect(arguments.model, arguments.audio, arguments.out, arguments.format, trust=arguments.trust, **options)
+    detect(**{name: value for name, value in vars(arguments).items() if name not in ("action", "rate", "delay")})
+
+
+def _listen(arguments: argparse.Namespace) -> None:
+    from mtl_sed.commands.raw_input import raw_samples
+
+    if len(arguments.audio) > 1 or arguments.scores or arguments.plot or arguments.resume:
+        raise UserError("- reads a stream, so it goes without other audio, --scores, --plot and --resume")
+    if arguments.rate is None or arguments.rate < 1:
+        raise UserError("- reads bare 16-bit mono samples, so give their number a second, as in --rate 16000")
+    chunks = raw_samples()
+
+    from mtl_sed.commands.detect import configured
+    from mtl_sed.commands.listen import listen
+
+    options = (getattr(arguments, name) for name in ("classes", "threshold", "false_alarms", "device", "trust"))
+    detector, classes = configured(arguments.model, *options)
+    stream = detector.stream(arguments.rate, delay=arguments.delay, classes=classes, float32=arguments.float32)
+    listen(detector, stream, chunks, arguments.out, arguments.format, arguments.overwrite)
 
 
 def _ensemble(arguments: argparse.Namespace) -> None:

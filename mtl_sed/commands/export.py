@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from mtl_sed.commands.detect import require_writable
+from mtl_sed.commands.destinations import require_writable
 from mtl_sed.core.devices import choose_device
 from mtl_sed.core.errors import UserError, some
 from mtl_sed.core.parts import targets_in

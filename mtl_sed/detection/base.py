@@ -101,13 +101,18 @@ class BaseDetector(ABC):
         return self.with_post_processing(self.post_processing.unfiltered()).at_threshold(1)
 
     def chosen_classes(self, classes: str | Iterable[str] | None) -> tuple[str, ...] | None:
-        """Those of its events or tags that a user has named, in the model's order. None stands for all."""
+        """Those of its events or tags that a user has named, in the model's order. None stands for all.
+
+        A text that is not a class's name is a list of names with commas between them.
+        """
         if classes is None:
             return None
         known = self.classes_by_task.get(EVENTS) or self.classes_by_task.get("tags")
         if not known:
             raise UserError(f"classes are chosen among events or tags, and this model's task is {self.main_task}")
-        if not (named := [classes] if isinstance(classes, str) else list(map(str, classes))):
+        texts = [classes] if isinstance(classes, str) else map(str, classes)
+        parts = ([text] if text in known else map(str.strip, text.split(",")) for text in texts)
+        if not (named := [label for labels in parts for label in labels if label]):
             raise UserError(f"the list of classes is empty; the model has {some(known, 20)}")
         for label in named:
             if label not in known:
@@ -127,7 +132,7 @@ class BaseDetector(ABC):
     ) -> Detection:
         """The events in a file, or in an array of samples with its `sample_rate`.
 
-        `classes` are those to report. `scores` keeps the frame scores. `float32` forgoes bfloat16 on hardware that has it.
+        `classes` are those to report. `scores` keeps the frame scores. `float32` forgoes bfloat16.
         """
         if not isinstance(audio, str | Path):
             source = partial(array_stream, audio, sample_rate)

@@ -31,6 +31,14 @@ def is_ensemble(model: Path) -> bool:
     return isinstance(stored := read_json(model / DESCRIPTION_FILE), dict) and "members" in stored
 
 
+def model_digest(path: Path) -> list[str]:
+    """The same for a copy of the model. A description holds the digests of its weights, from format 4 on."""
+    folder = model_folder(path)
+    descriptions = [folder / DESCRIPTION_FILE, *sorted(folder.glob(f"members/**/{DESCRIPTION_FILE}"))]
+    older = [file for file in descriptions if not (is_ensemble(file.parent) or read_json(file).get("weights_digest"))]
+    return [*map(digest_of, descriptions), *(digest_of(file.with_name(WEIGHTS_FILE)) for file in older)]
+
+
 def require_single(path: Path) -> None:
     if is_ensemble(model_folder(path)):
         remedy = f"Name one of its members, or train one network on its scores with distil_from={path}"

@@ -138,7 +138,8 @@ class Pipeline:
                 for window in self._windowing.cut(stream):
                     if stream.seconds * score_bytes_a_second > MOST_SCORE_BYTES:
                         limit = f"{MOST_SCORE_BYTES / 1e6:g} MB"
-                        raise UserError(f"the frame scores of {stream.name} would pass {limit}; give scores=False")
+                        remedy = "split it, or leave out --scores (in Python, give scores=False)"
+                        raise UserError(f"the frame scores of {stream.name} would pass {limit}; {remedy}")
                     yield window, min(stream.frames_read / (stream.expected_frames or float("inf")), 1)
                 recording.seconds = stream.seconds
         except (UserError, OSError) as error:

@@ -1,0 +1,51 @@
+"""The threshold that keeps a model within a number of false alarms."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from mtl_sed.scoring.intersection import count_intersections
+from mtl_sed.scoring.postprocessing import PostProcessing
+from mtl_sed.scoring.reference import Evaluation
+
+THRESHOLDS = (0.9999, 0.999, 0.998, 0.995, *(percent / 100 for percent in range(99, -1, -1)))
+
+
+class OperatingPoint(NamedTuple):
+    threshold: float
+    hits: int
+    false_alarms: int
+
+
+def with_event_threshold(post: PostProcessing, threshold: float) -> PostProcessing:
+    """For the events of all classes. Tags keep their own."""
+    return post.model_copy(update={"tuned_thresholds": dict.fromkeys(post.median_frames, threshold)})
+
+
+def best_within(
+    allowed: float, post: PostProcessing, validation: Evaluation, classes: Collection[str]
+) -> OperatingPoint | None:
+    """The one threshold that finds the most events of these classes. None if no allowed threshold finds any.
+
+    Of those that tie, it takes the ones with the fewest false alarms, and of those the middle one.
+    """
+    points = list(_points_within(allowed, post, validation, classes))
+    best = max(((point.hits, -point.false_alarms) for point in points), default=(0, 0))
+    tied = [point for point in points if (point.hits, -point.false_alarms) == best]
+    return tied[len(tied) // 2] if best[0] else None
+
+
+def _points_within(
+    allowed: float, post: PostProcessing, validation: Evaluation, classes: Collection[str]
+) -> Iterator[OperatingPoint]:
+    """Down to the first threshold with too many. Lower ones may have fewer, but only as detections run together."""
+    predictions, reference = validation.predictions, validation.reference
+    scores = None if post.paths else post(predictions)
+    absent = set(classes) - set(reference.classes)  # which `count_intersections` passes over
+    for threshold in THRESHOLDS:
+        found = with_event_threshold(post, threshold).events(predictions, scores)
+        counts = count_intersections(found, reference)
+        false_alarms = sum(counts.false_alarms[label] for label in classes)
+        false_alarms += sum(event.label in absent for events in found.values() for event in events)
+        if false_alarms > allowed:
+            return
+        yield OperatingPoint(threshold, int(sum(counts.hits[label] for label in classes)), int(false_alarms))
