@@ -1,6 +1,5 @@
 """Raven tables, score files, classes, budgets of false alarms, resuming, and samples on standard input."""
 
-
 import io
 import json
 import shutil

@@ -1,4 +1,5 @@
 import json
+import runpy
 import sys
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ import torch
 from mtl_sed import Detector
 from mtl_sed.commands import export
 from tests.test_detect import RATE, RUN, bursts, narrow_settings, untrained
+from tests.test_streams import assert_same_events
 
 onnxruntime = pytest.importorskip("onnxruntime")
 pytest.importorskip("onnxscript")
@@ -35,6 +37,17 @@ def assert_same_scores(path, detector, lengths):
             np.testing.assert_allclose(its_scenes, list(expected.scene_scores.values()), atol=1e-3)
 
 
+def assert_its_decoder_gives_the_events(path, detector):
+    session, decoder, audio = onnxruntime.InferenceSession(path), path.with_name("model_decoder.py"), bursts(23)
+    assert json.loads(session.get_modelmeta().custom_metadata_map["decoder"]) == decoder.read_text()
+    threshold = float(detector(audio, RATE, float32=True).frame_scores.mean())  # The stored runs have learnt little.
+    wanted = detector.at_threshold(threshold)(audio, RATE, float32=True)
+    names = runpy.run_path(decoder)
+    names["SETTINGS"]["thresholds"] = [threshold] * len(detector.classes)
+    assert_same_events(names["detect"](session, audio), wanted)
+    assert len(wanted)
+
+
 @pytest.mark.slow
 def test_any_batch_and_length_gets_the_detectors_scores(exported):
     lengths = [(1, 0.01), (4, 2.5), (1, 10), (1, 10.02), (2, 10.03), (1, 19.47), (1, 19.6), (2, 41)]
@@ -52,6 +65,7 @@ def test_the_metadata_is_enough_to_decode(exported):
         assert json.loads(stored[key]) == description[key]
     assert (int(stored["sample_rate"]), float(stored["frame_seconds"])) == (RATE, 0.128)
     assert b"onnx_layers.py" not in exported.read_bytes()
+    assert_its_decoder_gives_the_events(exported, Detector.load(RUN))
 
 
 @pytest.mark.slow
@@ -100,3 +114,4 @@ def test_the_compact_network_exports_with_its_boxes(command, tmp_path):
     stored = onnxruntime.InferenceSession(tmp_path / "model.onnx").get_modelmeta().custom_metadata_map
     assert json.loads(stored["post_processing"])["method"] == "boxes"
     assert_same_scores(tmp_path / "model.onnx", Detector.load(run), [(2, 2.5), (1, 14)])
+    assert_its_decoder_gives_the_events(tmp_path / "model.onnx", Detector.load(run))

@@ -23,7 +23,7 @@ from mtl_sed.scoring.postprocessing import PostProcessing
 from tests.test_detect import RATE, RUN, bursts, float32_hardware, loudness  # noqa: F401
 
 CLASSES = ("a", "b")
-PATHS = {"own_boundaries": True, "frame_weight": 0.5, "frame_level": 0.5, "boundary_level": 0.4}
+PATHS = {"own_boundaries": True, "frame_weight": 1, "frame_level": 0.4, "boundary_level": 0.4}
 METHODS = {
     "median": {},
     "boxes": {"method": "boxes", "boxes": {c: {"half_window": 3 + 6 * i, "join_ratio": 3} for i, c in enumerate("ab")}},

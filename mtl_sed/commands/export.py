@@ -1,4 +1,4 @@
-"""`mtl-sed export`: a model from waveform to scores as ONNX, checked against PyTorch before it is kept."""
+"""`mtl-sed export`: a model from waveform to scores as ONNX, checked against PyTorch, and its decoder."""
 
 import json
 import logging
@@ -17,10 +17,11 @@ from mtl_sed.commands.destinations import require_writable
 from mtl_sed.core.devices import choose_device
 from mtl_sed.core.errors import UserError, some
 from mtl_sed.core.parts import targets_in
+from mtl_sed.detection.decoder_source import decoder_source
 from mtl_sed.detection.detector import Detector
 from mtl_sed.detection.graph import WaveformToScores
-from mtl_sed.detection.result import Detection, scores_name
-from mtl_sed.io.files import replacing
+from mtl_sed.detection.result import EVENTS, Detection, scores_name
+from mtl_sed.io.files import fitting, replacing, write_text
 from mtl_sed.scoring.postprocessing import PostProcessing
 
 log = logging.getLogger(__name__)
@@ -44,11 +45,16 @@ def export(run: Path, path: Path, overwrite: bool, device: str, trust: Collectio
     if detector.encoder:
         remedy = f"Train a network without one on its scores, with distil_from={run}"
         raise UserError(f"{run} has a pretrained encoder, which cannot be exported. {remedy}")
+    decoder = path.with_name(fitting(f"{path.stem}_decoder.py")) if EVENTS in detector.tasks else None
+    require_writable([decoder] if decoder else [], overwrite)
     with replacing(path) as draft, _blaming_own_parts(detector):
         _write(Detector.load_single(run, trust=trust), draft)
         if not (difference := _largest_difference(detector, draft)) <= TOLERANCE:
             raise UserError(f"ONNX Runtime's scores differ from PyTorch's by {difference:.2g}, so nothing was written")
     log.info("Wrote %s. Its scores in ONNX Runtime are within %.1e of PyTorch's.", path, difference)
+    if decoder:
+        write_text(decoder, decoder_source(detector))
+        log.info("Wrote %s, whose detect(session, samples) gives the events.", decoder)
 
 
 @contextmanager
@@ -96,6 +102,8 @@ def _write(detector: Detector, path: Path) -> None:
         "classes": {task: detector.network.classes[task] for task in graph.tasks},
         "post_processing": _steps(detector.post_processing),
     }
+    if EVENTS in detector.tasks:
+        metadata["decoder"] = decoder_source(detector)
     program.model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, which hold local paths

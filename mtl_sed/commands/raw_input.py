@@ -34,7 +34,7 @@ def _chunks() -> Iterator[np.ndarray]:
     while True:
         yield np.frombuffer(data, "<i2", len(data) // 2)
         odd = data[len(data) // 2 * 2 :]
-        if not (more := sys.stdin.buffer.read1(PIPE_BYTES)):  # type: ignore[attr-defined]
+        if not (more := sys.stdin.buffer.read1(PIPE_BYTES)):  # type: ignore[union-attr]
             break
         data = odd + more
     if odd:

@@ -34,8 +34,8 @@ class Entry(NamedTuple):
     def detection(self, classes: tuple[str, ...]) -> Detection:
         assert self.result
         events = tuple(map(DetectedEvent._make, self.result["events"]))
-        arrays = dict.fromkeys(("frame_scores", "boundary_scores", "overview"))
-        return Detection(**self.result | arrays | {"events": events, "classes": classes})
+        fields: dict[str, Any] = self.result | {"events": events, "classes": classes}
+        return Detection(**fields, frame_scores=None, boundary_scores=None, overview=None)
 
 
 class Journal:

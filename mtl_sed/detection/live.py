@@ -10,7 +10,7 @@ from torch import Tensor
 
 from mtl_sed.core.errors import UserError
 from mtl_sed.detection.arrays import as_frames, in_full_scale
-from mtl_sed.detection.decoding import SHORTEST_LAG, PathDecoder, event_decoder
+from mtl_sed.detection.decoding import SHORTEST_LAG, EventDecoder, PathDecoder, event_decoder
 from mtl_sed.detection.live_frames import LiveFrames
 from mtl_sed.detection.result import DetectedEvent
 from mtl_sed.io.audio import mix_down
@@ -60,6 +60,7 @@ class EventStream:
         self._frames, self._rate, self._reported = frames, rate, frozenset(reported)
         self._pace = pace = _Pace(GATHERED_SECONDS, 0, None) if delay is None else _Pace.within(delay, frames)
         self._step = max(1, int(pace.step * rate))  # samples
+        self._decoder: EventDecoder
         if post.paths:
             self._decoder, self._columns = PathDecoder(classes, post, post.paths, pace.lag), slice(None)
         else:

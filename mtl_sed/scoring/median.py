@@ -3,8 +3,10 @@
 import numba
 import numpy as np
 
+_kernel = numba.njit(cache=True, nogil=True, fastmath={"nnan", "nsz"})
 
-@numba.njit(cache=True, nogil=True, fastmath={"nnan", "nsz"})
+
+@_kernel
 def median_filter(values: np.ndarray, bounds: np.ndarray, length: int) -> np.ndarray:
     """Of clips laid end to end, (frames,), each mirrored at its own ends. `length` is odd."""
     medians, half = np.empty_like(values), length // 2

@@ -48,7 +48,7 @@ class PathSettings(Settings):
         """
         found = []
         for group, onsets, offsets in self.groups(len(values)):
-            events = _in_clips(values[group], *_edge_scores(boundaries, onsets, offsets), bounds, self.numbers)
+            events = paths_in(values[group], *edge_scores(boundaries, onsets, offsets), bounds, self.numbers)
             events[:, CLASS] += group.start
             found.append(events)
         return np.concatenate(found)
@@ -69,7 +69,7 @@ class PathFinder:
         """The events that the `new` frames settle. The arrays begin at frame `origin`, and include the MARGIN."""
         found = []
         for index, (group, onsets, offsets) in enumerate(self._groups):
-            (paths, history), scores = self._states[index], _edge_scores(boundaries, onsets, offsets)
+            (paths, history), scores = self._states[index], edge_scores(boundaries, onsets, offsets)
             place = new.start, new.stop, origin, is_last
             events, history = _advance(values[group], *scores, *place, self._numbers, paths, history)
             if not is_last and (overdue := history[:, OFFSET] <= origin + new.stop - self._patience).any():
@@ -92,7 +92,7 @@ def _follow_best(paths: np.ndarray, history: np.ndarray, overdue: np.ndarray) ->
     paths["score"][lasts != agreed], paths["past"][lasts != agreed] = -np.inf, agreed
 
 
-def _edge_scores(boundaries: np.ndarray | None, onsets: int, offsets: int) -> tuple[np.ndarray, np.ndarray]:
+def edge_scores(boundaries: np.ndarray | None, onsets: int, offsets: int) -> tuple[np.ndarray, np.ndarray]:
     """Always of one type and layout, so that the kernels are compiled once."""
     pair = np.empty((2, 0), np.float32) if boundaries is None else boundaries[[onsets, offsets]].astype(np.float32)
     return np.ascontiguousarray(pair[0]), np.ascontiguousarray(pair[1])
@@ -210,7 +210,7 @@ def _settled(paths: np.ndarray, history: np.ndarray, is_last: bool) -> tuple[np.
 
 
 @_kernel
-def _in_clips(
+def paths_in(
     values: np.ndarray, onsets: np.ndarray, offsets: np.ndarray, bounds: np.ndarray, numbers: tuple[float, float, float]
 ) -> np.ndarray:
     found, count = np.empty((values.shape[1], 5)), 0
