@@ -12,7 +12,7 @@ from mtl_sed.core.errors import UserError
 from mtl_sed.detection.base import BaseDetector
 from mtl_sed.detection.result import EVENTS
 from mtl_sed.runs.folder import RunFolder
-from mtl_sed.scoring.false_alarms import best_within, with_event_threshold
+from mtl_sed.scoring.false_alarms import best_within
 from mtl_sed.scoring.reference import Evaluation
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,8 @@ def at_false_alarms[Model: BaseDetector](
             f"Validation is too short to support a budget of {per_hour:g} an hour: it lasts {_length(hours)}, and that "
             f"takes {_length(needed)}. There may be up to {highest:,.0f} false alarms an hour."
         )
-    return detector.with_post_processing(with_event_threshold(detector.post_processing, point.threshold))
+    thresholds = {"tuned_thresholds": dict.fromkeys(labels, point.threshold)}  # Tags keep their own.
+    return detector.with_post_processing(detector.post_processing.model_copy(update=thresholds))
 
 
 def _validation(path: Path, classes: tuple[str, ...]) -> Evaluation:

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from mtl_sed.scoring.intersection import count_intersections
 from mtl_sed.scoring.postprocessing import PostProcessing
 from mtl_sed.scoring.reference import Evaluation
@@ -14,11 +16,6 @@ class OperatingPoint(NamedTuple):
     threshold: float
     hits: int
     false_alarms: int
-
-
-def with_event_threshold(post: PostProcessing, threshold: float) -> PostProcessing:
-    """For the events of all classes. Tags keep their own."""
-    return post.model_copy(update={"tuned_thresholds": dict.fromkeys(post.median_frames, threshold)})
 
 
 def best_within(
@@ -38,11 +35,10 @@ def _points_within(
     allowed: float, post: PostProcessing, validation: Evaluation, classes: Collection[str]
 ) -> Iterator[OperatingPoint]:
     """Down to the first threshold with too many. Lower ones may have fewer, but only as detections run together."""
-    predictions, reference = validation.predictions, validation.reference
-    scores = None if post.paths else post(predictions)
+    events_above, reference = post.thresholding(validation.predictions), validation.reference
     absent = set(classes) - set(reference.classes)  # which `count_intersections` passes over
     for threshold in THRESHOLDS:
-        found = with_event_threshold(post, threshold).events(predictions, scores)
+        found = events_above(np.full((len(post.median_frames), 1), threshold))
         counts = count_intersections(found, reference)
         false_alarms = sum(counts.false_alarms[label] for label in classes)
         false_alarms += sum(event.label in absent for events in found.values() for event in events)

@@ -1,6 +1,6 @@
 """From a network's scores to those that are thresholded."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Annotated, Literal, Self
 
@@ -56,18 +56,27 @@ class PostProcessing(Settings):
 
     def events(self, predictions: Predictions, scores: FrameScores | None = None) -> Detections:
         """Those that `detect` reports. `scores` spares filtering them again."""
-        frames = predictions.frames
-        thresholds = self.event_thresholds(frames.classes)
+        return self.thresholding(predictions, scores)(self.event_thresholds(predictions.frames.classes))
+
+    def thresholding(
+        self, predictions: Predictions, scores: FrameScores | None = None
+    ) -> Callable[[np.ndarray], Detections]:
+        """From any thresholds, (classes, 1), to the events. What does not depend on them is done once."""
         if not self.paths:
-            return (scores or self(predictions)).detect(thresholds)
+            return (scores or self(predictions)).detect
+        frames, frame_seconds = predictions.frames, predictions.frame_seconds
         found = self.paths.find(self.silenced(predictions), predictions.boundaries, frames.bounds)
-        events: dict[str, list[Event]] = {clip: [] for clip in frames.clips}
-        frame_seconds, ends = predictions.frame_seconds, frames.offsets[frames.bounds[1:] - 1].tolist()
-        for row, onset, offset, confidence, clip in found.tolist():
-            times = (round(min(time * frame_seconds, ends[int(clip)]), 6) for time in (onset, offset))
-            if confidence > thresholds[int(row), 0]:
-                events[frames.clips[int(clip)]].append(Event(frames.classes[int(row)], *times))
-        return events
+        ends = frames.offsets[frames.bounds[1:] - 1].tolist()
+
+        def above(thresholds: np.ndarray) -> Detections:
+            events: dict[str, list[Event]] = {clip: [] for clip in frames.clips}
+            for row, onset, offset, confidence, clip in found.tolist():
+                if confidence > thresholds[int(row), 0]:
+                    times = (round(min(time * frame_seconds, ends[int(clip)]), 6) for time in (onset, offset))
+                    events[frames.clips[int(clip)]].append(Event(frames.classes[int(row)], *times))
+            return events
+
+        return above
 
     def scored_events(self, predictions: Predictions, scores: FrameScores, reference: Reference) -> Detections:
         """A published corpus is scored at one threshold, as in the papers, unless the model decodes by paths."""
