@@ -240,6 +240,12 @@ def test_batches_side_by_side_give_the_same_outcomes_in_order(tmp_path, monkeypa
             assert together.events == alone.events
 
 
+def test_one_short_recording_does_not_ask_about_threads(detector, loudness, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr("mtl_sed.detection.pipeline.are_thread_safe", lambda: pytest.fail("it starts them"))
+    assert len(detector(np.full(RATE, 0.5), RATE)) == 1
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_bfloat16_is_close_and_can_be_declined(detector, monkeypatch, device):
     audio, on_device = bursts(25), Detector.load(RUN, device)

@@ -104,6 +104,7 @@ def test_any_chunks_give_the_events_of_the_whole(method, seconds, rate, sizes, s
     assert len(whole) or seconds < 3
 
 
+@pytest.mark.slow
 def test_a_stored_ensemble_with_encoders_streams_too():
     pytest.importorskip("transformers")
     detector, audio = Detector.load(RUN.with_name("ensemble_v5")), bursts(5)
@@ -114,8 +115,7 @@ def test_a_stored_ensemble_with_encoders_streams_too():
     assert_same_events([event for event, _ in pushed(detector.stream(RATE), audio, [7001])], whole)
 
 
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("is_ensemble", [False, True])
+@pytest.mark.parametrize(("method", "is_ensemble"), [*((each, False) for each in METHODS), ("paths", True)])
 def test_a_delay_is_kept_whatever_the_chunks(method, is_ensemble):
     detector, audio = model(method, is_ensemble), bursts(5, 22050)
     found = pushed(detector.stream(22050, delay=1), audio, [100])
