@@ -128,11 +128,11 @@ def test_evaluate_names_a_folder_that_is_no_run(tmp_path, command):
         ("commands.report", "torch hydra"),
         ("commands.check", "torch"),
         ("detection.detector", "pytorch_lightning hydra"),
-        ("commands.ensemble", "pytorch_lightning"),
+        ("commands.ensemble, mtl_sed.commands.evaluate, mtl_sed.commands.inspect", "pytorch_lightning"),
         ("runs.steps", "psds_eval sed_eval"),
     ],
 )
 def test_a_layer_imports_nothing_heavier_than_it_needs(module, unwanted):
     process = python("-c", f"import sys, mtl_sed.{module}; print(*sys.modules)")
-    assert f"mtl_sed.{module}" in process.stdout.split()
+    assert f"mtl_sed.{module.partition(',')[0]}" in process.stdout.split()
     assert not set(unwanted.split()) & set(process.stdout.split())

@@ -13,6 +13,7 @@ import pytest
 import soundfile
 
 from mtl_sed import Detector, Event, UserError, at_false_alarms, detect
+from mtl_sed.core.labels import Unknown
 from mtl_sed.detection.pipeline import Pipeline
 from mtl_sed.io.annotations import read_events
 from mtl_sed.io.streams import file_stream
@@ -117,6 +118,15 @@ def test_a_budget_finds_the_most_events_that_it_can(method, budget, classes, low
     thresholds = at_false_alarms(validated(method), "run/model", budget, classes).post_processing.tuned_thresholds
     assert lowest < thresholds["a"] == thresholds["b"] < highest
     assert ("too short to support" in caplog.text) == (budget < 3)
+
+
+def test_a_budget_counts_neither_the_time_nor_the_false_alarms_in_unknown_stretches(caplog):
+    detector, split = validated("median"), RunFolder(Path("run")).validation
+    predictions, reference, _ = split.load()
+    split.save(Evaluation(predictions, replace(reference, unknown={"hour.wav": (Unknown(290, 2090),)})))
+    with caplog.at_level("INFO"):
+        at_false_alarms(detector, "run", 1)
+    assert "in 30.0 minutes of validation it finds 2 of 2 events, with 0 false" in caplog.text
 
 
 def test_the_command_detects_at_its_budgets_threshold(command):
@@ -303,3 +313,21 @@ def test_input_that_is_not_bare_samples_replaces_no_file(command, piping):
         with pytest.raises(SystemExit, match=message):
             command("detect", "run", "-", "--rate", 8000, "--out", "e.tsv", "--overwrite")
     assert Path("e.tsv").read_text() == "earlier"
+
+
+def test_a_model_remembers_its_channel_and_takes_mono_audio_as_it_is(command):
+    left, right = (bursts(1.5, seed=seed) for seed in (0, 1))
+    soundfile.write("two.wav", stereo := np.stack([left, right], 1), RATE, "FLOAT")
+    model("one_path").on_channel(2).save("second")
+    detector, (of_left, of_right) = Detector.load("second"), (model("one_path")(each, RATE) for each in (left, right))
+    assert of_left.events != of_right.events
+    assert (
+        detector("two.wav").events == detector(stereo, RATE).events == detector(right, RATE).events == of_right.events
+    )
+    stream = detector.stream(RATE)
+    assert_same_events(stream.push(stereo) + stream.flush(), of_right.events)
+    rows = rows_of(command("detect", "second", "two.wav", "--format", "raven", "--channel", 1))
+    assert [float(row["Begin Time (s)"]) for row in rows] == [event.onset for event in of_left]
+    assert {row["Channel"] for row in rows_of(command("detect", "second", "two.wav", "--format", "raven"))} == {"2"}
+    with pytest.raises(UserError, match="has the channels 1 to 2, and no channel 3"):
+        detector.on_channel(3)("two.wav")

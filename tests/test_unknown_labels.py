@@ -168,7 +168,7 @@ def test_train_evaluate_and_score_agree_on_one_channel_of_partly_labelled_files(
         assert json.loads((tmp_path / out / "metrics.json").read_text()) == pytest.approx(metrics)
 
     tested = [line.split()[0] for line in (run / "split.tsv").read_text().splitlines() if line.endswith("test")]
-    command("detect", run, *(tmp_path / "mono" / name for name in tested), "--out", tmp_path / "found.tsv")
+    command("detect", run, *(tmp_path / "audio" / name for name in tested), "--out", tmp_path / "found.tsv")
     files = ["--reference", run / "test/reference.tsv", "--detections", tmp_path / "found.tsv", "--json"]
     scored = json.loads(command("score", *files, "--labelled", done))
     assert scored == pytest.approx({key: metrics[key] for key in scored})

@@ -51,6 +51,9 @@ def _parser() -> argparse.ArgumentParser:
     detect.add_argument(
         "--false-alarms", type=float, metavar="N", help="choose the threshold for at most N an hour on validation"
     )
+    detect.add_argument(
+        "--channel", type=_channel, metavar="N", help="from 1 up, or mean (default: as the model was trained)"
+    )
     detect.add_argument("--resume", action="store_true", help="go on where the same command stopped")
     detect.add_argument("--rate", type=int, metavar="HZ", help="of the 16-bit mono samples that - reads")
     detect.add_argument(
@@ -156,6 +159,12 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _channel(text: str) -> int | str:
+    if text != "mean" and not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text} is neither a channel's number nor mean")
+    return text if text == "mean" else int(text)
+
+
 def _detect(arguments: argparse.Namespace) -> None:
     if STANDARD_INPUT in arguments.audio:
         return _listen(arguments)
@@ -169,8 +178,8 @@ def _detect(arguments: argparse.Namespace) -> None:
 def _listen(arguments: argparse.Namespace) -> None:
     from mtl_sed.commands.raw_input import raw_samples
 
-    if len(arguments.audio) > 1 or arguments.scores or arguments.plot or arguments.resume:
-        raise UserError("- reads a stream, so it goes without other audio, --scores, --plot and --resume")
+    if len(arguments.audio) > 1 or arguments.scores or arguments.plot or arguments.resume or arguments.channel:
+        raise UserError("- reads a stream, so it goes without other audio, --scores, --plot, --resume and --channel")
     if arguments.rate is None or arguments.rate < 1:
         raise UserError("- reads bare 16-bit mono samples, so give their number a second, as in --rate 16000")
     chunks = raw_samples()

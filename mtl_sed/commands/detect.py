@@ -8,6 +8,7 @@ from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Literal
 
 from tqdm import tqdm
 
@@ -39,6 +40,7 @@ def detect(
     classes: Iterable[str] | None = None,
     threshold: float | None = None,
     false_alarms: float | None = None,
+    channel: int | Literal["mean"] | None = None,
     plot: bool = False,
     resume: bool = False,
     overwrite: bool = False,
@@ -54,6 +56,8 @@ def detect(
         raise UserError("name at least one audio file or folder")
     out, scores = (None if path is None else Path(path) for path in (out, scores))
     detector, chosen = configured(Path(model), classes, threshold, false_alarms, device, trust)
+    if channel is not None:
+        detector = detector.on_channel(None if channel == "mean" else channel)
     if scores and EVENTS not in detector.tasks:
         raise UserError(f"--scores writes the frame scores of events, and this model's task is {detector.main_task}")
     names = find_audio(inputs)
@@ -65,12 +69,13 @@ def detect(
         "model": model_digest(Path(model)),
         "thresholds": [detector.post_processing.threshold, detector.post_processing.tuned_thresholds],
         "--classes": chosen,
+        "--channel": detector.channel,
         "--format": format_name,
         "--scores": scores and os.path.realpath(scores),
         "--plot": plot,
         "--float32": float32,
     }
-    new_format = partial(format_named, format_name, detector.tasks, detector.features, {} if places.tracks else files)
+    new_format = partial(format_named, format_name, detector, {} if places.tracks else files)
     job = _Job(files, places, new_format, Journal(places.journal, settings, files), overwrite)
     done = job.prepare(resume, chosen or detector.classes if EVENTS in detector.tasks else ())
     left = [path for path, name in names.items() if name not in done]

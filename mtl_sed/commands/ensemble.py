@@ -34,7 +34,7 @@ def ensemble(paths: Sequence[Path], out: Path, device: str, trust: Collection[st
     first, leader = runs[0], members[runs[0].path]
     held_out = _HeldOut(first, leader, trust)
     by_side = zip(*(held_out.scored_by(run, members[run.path]) for run in runs), strict=True)
-    untuned = Ensemble(tuple(members.values()), leader.post_processing)
+    untuned = Ensemble(tuple(members.values()), leader.post_processing, leader.channel)
     validation, test = (
         Evaluation(untuned.mean_of(predictions, dict(side.reference.durations)), side.reference)
         for predictions, side in zip(by_side, held_out.sides, strict=True)

@@ -12,8 +12,7 @@ from mtl_sed.core.errors import UserError, some
 from mtl_sed.core.parts import require_trusted
 from mtl_sed.core.settings import AbsolutePath, Settings
 from mtl_sed.core.tasks import Boundaries
-from mtl_sed.data.module import require_scorable
-from mtl_sed.datasets.corpus import Source
+from mtl_sed.datasets.corpus import Source, require_scorable
 from mtl_sed.datasets.custom.labelling import TABLES, OwnTables
 from mtl_sed.datasets.readers import DatasetSettings
 from mtl_sed.detection.base import BaseDetector

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection
 from pathlib import Path
 
-from mtl_sed.commands.detect import require_writable
+from mtl_sed.commands.destinations import require_writable
 from mtl_sed.commands.stored_data import dataset_of
 from mtl_sed.core.devices import choose_device
 from mtl_sed.core.errors import UserError

@@ -27,7 +27,7 @@ def listen(
     overwrite: bool,
 ) -> None:
     """Until the input ends, the output is closed, or a signal comes. That ends the stream as the input's end does."""
-    form = live_format(chosen_format(out, format_name), detector.features)
+    form = live_format(chosen_format(out, format_name), detector)
     if out:
         require_writable([out], overwrite)
     first = next(chunks)  # An input that is refused leaves an earlier file as it is.

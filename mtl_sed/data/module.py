@@ -19,17 +19,12 @@ from mtl_sed.data.feeds import feed_for
 from mtl_sed.data.loaders import ScoringLoader, TrainingLoader
 from mtl_sed.data.sampler import QuotaSampler, Sampling
 from mtl_sed.data.soft_targets import SoftTargets
-from mtl_sed.datasets.corpus import Corpus, Source
+from mtl_sed.datasets.corpus import Corpus, Source, require_scorable
 from mtl_sed.nn.encoder import FrozenEncoder
 from mtl_sed.nn.network import Network
 
 FEWEST_TAGS = 10  # of each class, for clip scores that can be trusted to silence it
 SCORED_FOR_ONE_TRAINED = 4  # clips, in the same memory
-
-
-def require_scorable(source: Source, split: str) -> None:
-    if not any(clip.present for clip in source.clips):
-        raise UserError(f"there are no {split} clips with events: {source.why_unusable()}")
 
 
 def require_trainable(corpus: Corpus, quotas: Mapping[LabelKind, int]) -> list[Source]:

@@ -13,6 +13,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, PositiveInt
 
+from mtl_sed.core.errors import UserError
 from mtl_sed.core.gaps import unlabelled
 from mtl_sed.core.labels import LATEST_SECONDS, Clip, Event, LabelKind, SoftLabel, Unknown, clip_name
 from mtl_sed.core.parts import unless_empty
@@ -125,6 +126,11 @@ def _cut[Span: (Event, SoftLabel, Unknown)](spans: Iterable[Span], edges: Sequen
             if offset > onset:
                 parts[index].append(span._replace(onset=onset, offset=offset))
     return parts
+
+
+def require_scorable(source: Source, split: str) -> None:
+    if not any(clip.present for clip in source.clips):
+        raise UserError(f"there are no {split} clips with events: {source.why_unusable()}")
 
 
 def recordings_of(clips: Iterable[Clip]) -> set[str]:

@@ -1,8 +1,10 @@
 """What one network and an ensemble have in common: events from files and arrays."""
 
+import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -21,6 +23,7 @@ from mtl_sed.detection.live_frames import LiveFrames
 from mtl_sed.detection.pipeline import Source
 from mtl_sed.detection.result import EVENTS, Detection, Piece
 from mtl_sed.io.audio import read_mono
+from mtl_sed.io.channels import heard_channels
 from mtl_sed.io.streams import Stream, file_stream
 from mtl_sed.scoring.postprocessing import PostProcessing
 from mtl_sed.scoring.predictions import Predictions
@@ -38,6 +41,7 @@ class Wanted(NamedTuple):
 
 class BaseDetector(ABC):
     post_processing: PostProcessing
+    channel: int | None  # that it hears, counted from 1; None is the mean of all
 
     @property
     @abstractmethod
@@ -95,6 +99,12 @@ class BaseDetector(ABC):
         """A copy with one threshold for all classes, in place of the tuned ones."""
         settings = self.post_processing.model_dump() | {"threshold": threshold, "tuned_thresholds": {}}
         return self.with_post_processing(PostProcessing.parse(settings))
+
+    def on_channel(self, channel: int | None) -> Self:
+        """A copy that hears this channel, counted from 1, or with None the mean of all."""
+        if channel is not None and not (isinstance(channel, numbers.Integral) and channel >= 1):
+            raise UserError(f"a channel is a whole number from 1 up, and not {channel!r}")
+        return replace(self, channel=channel and int(channel))  # type: ignore[type-var]
 
     def raw(self) -> Self:
         """A copy that finds no events, and whose frame scores are only silenced."""
@@ -167,7 +177,8 @@ class BaseDetector(ABC):
         self, sources: Sequence[Source], wanted: Wanted, classes: Iterable[str] | None
     ) -> Iterator[Detection | UserError]:
         """All classes are decoded, so that a sound of one that is left out is not taken for another."""
-        chosen, outcomes = self.chosen_classes(classes), self.detections(sources, wanted)
+        heard = [partial(_on_channel, source, self.channel) for source in sources]
+        chosen, outcomes = self.chosen_classes(classes), self.detections(heard, wanted)
         return (each.only(chosen) if chosen and isinstance(each, Detection) else each for each in outcomes)
 
     def stream(
@@ -187,7 +198,8 @@ class BaseDetector(ABC):
             raise UserError(f"a stream gives events, and this model's task is {self.main_task}")
         rate, labels = checked_rate(sample_rate, "a stream"), self.tasks[EVENTS].classes
         frames = self.live_frames(rate, float32, hurries=delay is not None)
-        return EventStream(frames, rate, labels, self.post_processing, delay, self.chosen_classes(classes) or labels)
+        reported = self.chosen_classes(classes) or labels
+        return EventStream(frames, rate, labels, self.post_processing, delay, reported, self.channel)
 
     def predict_files(self, files: Sequence[Clip]) -> ScoredClips:
         """The scores that detection would filter and threshold, already silenced, and the files' durations."""
@@ -203,6 +215,12 @@ class BaseDetector(ABC):
             outputs.append(found.as_output())
             durations[file.name] = found.seconds
         return Predictions.of(outputs, durations, self.classes_by_task, self.frame_seconds), durations
+
+
+@contextmanager
+def _on_channel(source: Source, channel: int | None) -> Iterator[Stream]:
+    with source() as stream:
+        yield replace(stream, blocks=(heard_channels(block, channel, stream.name) for block in stream.blocks))
 
 
 def _section_stream(section: Clip, rate: int) -> AbstractContextManager[Stream]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from mtl_sed.core.batch import Batch, Outputs
@@ -57,6 +57,7 @@ class _Description(Settings):
     post_processing: PostProcessing
     weights_digest: str | None = None  # the start of the file's SHA-256, which formats before 4 lack
     encoder_digest: Annotated[str | None, unless_empty(lambda: None)]  # the same for a frozen encoder's weights
+    channel: Annotated[PositiveInt | None, unless_empty(lambda: None)]
 
 
 class _EarlierClasses(Settings):
@@ -98,6 +99,7 @@ class Detector(BaseDetector):
     network: Network
     post_processing: PostProcessing
     encoder: "FrozenEncoder | None" = None
+    channel: int | None = None
 
     def __post_init__(self) -> None:
         self.network.eval()
@@ -164,6 +166,7 @@ class Detector(BaseDetector):
             post_processing=self.post_processing,
             weights_digest=save_weights(self.network, folder / WEIGHTS_FILE),
             encoder_digest=save_weights(self.encoder, folder / ENCODER_FILE) if self.encoder else None,
+            channel=self.channel,
         )
         write_json(folder / DESCRIPTION_FILE, description.model_dump(mode="json"))
 
@@ -210,4 +213,4 @@ class Detector(BaseDetector):
 
             encoder = FrozenEncoder.untrained(spec, network.settings)
             load_weights(encoder, folder / ENCODER_FILE, description.encoder_digest)
-        return cls(network.to(device), description.post_processing, encoder and encoder.to(device))
+        return cls(network.to(device), description.post_processing, encoder and encoder.to(device), description.channel)

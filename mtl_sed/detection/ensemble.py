@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import PositiveInt
@@ -12,6 +12,7 @@ from pydantic import PositiveInt
 from mtl_sed.core.errors import UserError, require_format, some
 from mtl_sed.core.features import FeatureSettings
 from mtl_sed.core.labels import Clip
+from mtl_sed.core.parts import unless_empty
 from mtl_sed.core.settings import Settings
 from mtl_sed.core.tasks import TaskSpec
 from mtl_sed.detection.base import BaseDetector, ScoredClips, Wanted
@@ -30,6 +31,7 @@ class _Description(Settings):
     format_version: int
     members: PositiveInt  # how many. Their folders are numbered, so that the file can point nowhere else.
     post_processing: PostProcessing
+    channel: Annotated[PositiveInt | None, unless_empty(lambda: None)]
 
 
 def require_alike(members: Mapping[Path, BaseDetector]) -> None:
@@ -52,6 +54,7 @@ class Ensemble(BaseDetector):
 
     members: tuple[BaseDetector, ...]
     post_processing: PostProcessing
+    channel: int | None = None
 
     @cached_property
     def tasks(self) -> Mapping[str, TaskSpec]:
@@ -143,7 +146,10 @@ class Ensemble(BaseDetector):
         for number, member in enumerate(self.members, 1):
             member.save(_member_folder(Path(folder), number))
         description = _Description(
-            format_version=FORMAT_VERSION, members=len(self.members), post_processing=self.post_processing
+            format_version=FORMAT_VERSION,
+            members=len(self.members),
+            post_processing=self.post_processing,
+            channel=self.channel,
         )
         write_json(Path(folder) / DESCRIPTION_FILE, description.model_dump(mode="json"))
 
@@ -154,7 +160,7 @@ class Ensemble(BaseDetector):
         description = _Description.parse(stored, path)
         folders = (_member_folder(folder, number + 1) for number in range(description.members))
         require_alike(members := {each: load(each) for each in folders})
-        return cls(tuple(members.values()), description.post_processing)
+        return cls(tuple(members.values()), description.post_processing, description.channel)
 
 
 def _member_folder(model: Path, number: int) -> Path:

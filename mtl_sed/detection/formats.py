@@ -3,15 +3,15 @@
 import csv
 import io
 import json
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mtl_sed.core.errors import UserError
-from mtl_sed.core.features import FeatureSettings
 from mtl_sed.core.labels import Event
+from mtl_sed.detection.base import BaseDetector
 from mtl_sed.detection.inputs import printable
 from mtl_sed.detection.result import EVENTS, DetectedEvent, Detection, scores_name
 from mtl_sed.io.annotations import EVENT_COLUMNS
@@ -38,28 +38,28 @@ class LiveFormat(NamedTuple):
     opening: str = ""
 
 
-def format_named(name: str, tasks: Collection[str], features: FeatureSettings, files: Mapping[str, Path]) -> Format:
+def format_named(name: str, detector: BaseDetector, files: Mapping[str, Path]) -> Format:
     """For one output. A Raven table says where its recordings are if it gets their `files`, by name."""
     if name == "json":
         return Format(_json_entry, "[", ",", "]\n")
     if name == "audacity":
         return Format(lambda _, detection: _audacity_rows(spans(detection)))
     if name == "raven":
-        return Format((table := _RavenTable(features, files)).entry, table.header)
+        return Format((table := _RavenTable(detector, files)).entry, table.header)
     if name != "tsv":
         raise UserError(f"the format is tsv, json, audacity or raven, and not {name!r}")
-    if EVENTS in tasks:
+    if EVENTS in (tasks := detector.tasks):
         return Format(_file_events, tsv([EVENT_COLUMNS]))
     columns = [column for task, column in (("tags", "event_labels"), ("scene", "scene_label")) if task in tasks]
     return Format(_file_row, tsv([["filename", *columns]]))
 
 
-def live_format(name: str, features: FeatureSettings) -> LiveFormat:
+def live_format(name: str, detector: BaseDetector) -> LiveFormat:
     """A stream may never end, so its JSON is an object on each line."""
     if name == "json":
         return LiveFormat(lambda events: "".join(json.dumps(event._asdict()) + "\n" for event in events))
     if name == "raven":
-        return LiveFormat((table := _RavenTable(features, {})).rows, table.header)
+        return LiveFormat((table := _RavenTable(detector, {})).rows, table.header)
     if name == "audacity":
         return LiveFormat(_audacity_rows)
     return LiveFormat(partial(_event_rows, STREAM_NAME), tsv([EVENT_COLUMNS]))
@@ -68,8 +68,9 @@ def live_format(name: str, features: FeatureSettings) -> LiveFormat:
 class _RavenTable:
     """A selection spans the frequencies that the model hears. Time runs on from one recording to the next."""
 
-    def __init__(self, features: FeatureSettings, files: Mapping[str, Path]) -> None:
-        self._band, self._files = (features.lowest_hz, features.highest_hz), files
+    def __init__(self, detector: BaseDetector, files: Mapping[str, Path]) -> None:
+        self._band, self._files = (detector.features.lowest_hz, detector.features.highest_hz), files
+        self._channel = detector.channel or 1
         self._numbers, self._elapsed = count(1), 0.0
         self.header = tsv([[*RAVEN_COLUMNS, *(("Begin Path", RAVEN_OFFSET) if files else ())]])
 
@@ -84,7 +85,7 @@ class _RavenTable:
         rows = []
         for label, onset, offset, confidence in events:
             times = (f"{self._elapsed + time:.6f}" for time in (onset, offset))
-            selection = next(self._numbers), "Spectrogram 1", 1, *times, *self._band
+            selection = next(self._numbers), "Spectrogram 1", self._channel, *times, *self._band
             rows.append([*selection, as_text(_one_line(label)), confidence, *((path, f"{onset:.6f}") if path else ())])
         return tsv(rows)
 

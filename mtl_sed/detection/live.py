@@ -14,6 +14,7 @@ from mtl_sed.detection.decoding import SHORTEST_LAG, EventDecoder, PathDecoder, 
 from mtl_sed.detection.live_frames import LiveFrames
 from mtl_sed.detection.result import DetectedEvent
 from mtl_sed.io.audio import mix_down
+from mtl_sed.io.channels import heard_channels
 from mtl_sed.io.streams import block_frames
 from mtl_sed.scoring.postprocessing import PostProcessing
 
@@ -56,7 +57,9 @@ class EventStream:
         post: PostProcessing,
         delay: float | None,
         reported: Collection[str],
+        channel: int | None,
     ) -> None:
+        self._channel = channel
         self._frames, self._rate, self._reported = frames, rate, frozenset(reported)
         self._pace = pace = _Pace(GATHERED_SECONDS, 0, None) if delay is None else _Pace.within(delay, frames)
         self._step = max(1, int(pace.step * rate))  # samples
@@ -83,13 +86,13 @@ class EventStream:
         if not len(chunk := self._checked(samples)):
             return []
         self._waiting.append(chunk)
-        self._received, self._channels = self._received + len(chunk), chunk.shape[1]
+        self._received += len(chunk)
         if self._received - self._used < self._step:
             return []
         waiting, events = np.concatenate(self._waiting), []
         while len(waiting) >= self._step:
             # In a hurry the steps decide the events, so they must not depend on the chunks.
-            size = self._step if self._pace.lag else block_frames(self._rate, self._channels)
+            size = self._step if self._pace.lag else block_frames(self._rate, waiting.shape[1])
             events += self._advance(mix_down(waiting[:size], "the stream"), is_last=False)
             waiting = waiting[size:]
         self._waiting = [waiting.copy()]
@@ -113,7 +116,8 @@ class EventStream:
             raise UserError(f"the stream began with {self._channels} channel(s), unlike shape {tuple(samples.shape)}")
         if not np.isfinite(chunk).all():
             raise UserError("these samples hold values that are NaN or infinite")
-        return in_full_scale(chunk).copy()
+        heard, self._channels = heard_channels(in_full_scale(chunk), self._channel, "the stream"), chunk.shape[1]
+        return heard.copy()
 
     def _advance(self, mono: np.ndarray, is_last: bool) -> list[DetectedEvent]:
         self._used += len(mono)

@@ -8,16 +8,25 @@ from mtl_sed.core.errors import UserError
 from mtl_sed.io.audio_file import AudioFile
 
 
+def heard_channels(block: np.ndarray, channel: int | None, name: str) -> np.ndarray:
+    """Of (frames, channels), for a model that hears this channel, or all. Mono audio is heard as it is."""
+    return block if channel is None or block.shape[1] == 1 else block[:, _column(channel, block.shape[1], name)]
+
+
+def _column(channel: int, channels: int, name: str) -> slice:
+    if not 1 <= channel <= channels:
+        has = "only channel 1" if channels == 1 else f"the channels 1 to {channels}"
+        raise UserError(f"{name} has {has}, and no channel {channel}")
+    return slice(channel - 1, channel)
+
+
 class OneChannel:
     """An `AudioFile` that has only this channel of another."""
 
     channels = 1
 
     def __init__(self, file: AudioFile, channel: int, path: Path) -> None:
-        if not 1 <= channel <= file.channels:
-            has = "only channel 1" if file.channels == 1 else f"the channels 1 to {file.channels}"
-            raise UserError(f"{path} has {has}, and no channel {channel}")
-        self._file, self._column = file, slice(channel - 1, channel)
+        self._file, self._column = file, _column(channel, file.channels, str(path))
         self.samplerate = file.samplerate
 
     @property

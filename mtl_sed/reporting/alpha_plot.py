@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.typing import LineStyleType
 
 from mtl_sed.reporting.formats import deviation
 from mtl_sed.reporting.naming import by_data_set, data_names, system_names
@@ -16,7 +17,8 @@ from mtl_sed.reporting.paper_tables import METRICS, expected_metrics
 from mtl_sed.reporting.plots import LITERAL_TEXT, TASK_COLOURS
 from mtl_sed.reporting.pooling import Row
 
-MARKERS, DASHES = "osD^vP*X", ("--", ":", "-.")
+MARKERS = "osD^vP*X"
+DASHES: tuple[LineStyleType, ...] = ("--", ":", "-.")
 NUDGE = 0.06  # between systems, in steps of alpha, so that their bars do not hide each other
 
 

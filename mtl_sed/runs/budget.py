@@ -12,7 +12,7 @@ from mtl_sed.core.errors import UserError
 from mtl_sed.detection.base import BaseDetector
 from mtl_sed.detection.result import EVENTS
 from mtl_sed.runs.folder import RunFolder
-from mtl_sed.scoring.false_alarms import best_within
+from mtl_sed.scoring.false_alarms import best_within, known_seconds
 from mtl_sed.scoring.reference import Evaluation
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ def at_false_alarms[Model: BaseDetector](
         raise UserError(f"a budget of false alarms is for events, and this model's task is {detector.main_task}")
     labels = detector.tasks[EVENTS].classes
     validation, chosen = _validation(Path(run), labels), detector.chosen_classes(classes) or labels
-    hours = sum(validation.reference.durations.values()) / 3600
+    hours = max(known_seconds(validation.reference, chosen), 1) / 3600
     events = sum(event.label in chosen for events in validation.reference.events.values() for event in events)
     if not events:
         raise UserError(f"validation has no events of these classes, so {run} cannot set a budget; give a threshold")

@@ -33,12 +33,13 @@ def unmatched(
     pairs = dict(_matched([_trimmed(each, gaps) for each in found] if gaps else found, truth, collar or COLLAR_SECONDS))
     hit, false = set(pairs.values()), [each for index, each in enumerate(found) if index not in pairs]
     missed = [event for index, event in enumerate(truth) if index not in hit]
-    return missed, [each for each in false if not _is_excused(each, gaps)] if gaps else false
+    return missed, [each for each in false if not is_excused(each, gaps)]
 
 
-def _is_excused(detection: Event, gaps: Gaps) -> bool:
+def is_excused(detection: Event, gaps: Gaps | None) -> bool:
+    """Whether it lies mostly where its class is unknown."""
     label, onset, offset = detection
-    return seconds_in(gaps[label], onset, offset) > EXCUSED_ABOVE * (offset - onset)
+    return gaps is not None and seconds_in(gaps[label], onset, offset) > EXCUSED_ABOVE * (offset - onset)
 
 
 def _trimmed(detection: Event, gaps: Gaps) -> Event:

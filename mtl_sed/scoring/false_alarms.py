@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mtl_sed.core.gaps import seconds_in
+from mtl_sed.scoring.collars import is_excused
 from mtl_sed.scoring.intersection import count_intersections
 from mtl_sed.scoring.postprocessing import PostProcessing
-from mtl_sed.scoring.reference import Evaluation
+from mtl_sed.scoring.reference import Evaluation, Reference
 
 THRESHOLDS = (0.9999, 0.999, 0.998, 0.995, *(percent / 100 for percent in range(99, -1, -1)))
 
@@ -16,6 +18,13 @@ class OperatingPoint(NamedTuple):
     threshold: float
     hits: int
     false_alarms: int
+
+
+def known_seconds(reference: Reference, classes: Collection[str]) -> float:
+    """In which a false alarm would show, for the class that has the fewest."""
+    gaps, durations = reference.gaps.items(), reference.durations
+    unknown = max(sum(seconds_in(own[label], 0, durations[clip]) for clip, own in gaps) for label in classes)
+    return sum(durations.values()) - unknown
 
 
 def best_within(
@@ -41,7 +50,8 @@ def _points_within(
         found = events_above(np.full((len(post.median_frames), 1), threshold))
         counts = count_intersections(found, reference)
         false_alarms = sum(counts.false_alarms[label] for label in classes)
-        false_alarms += sum(event.label in absent for events in found.values() for event in events)
+        for clip, events in found.items():
+            false_alarms += sum(e.label in absent and not is_excused(e, reference.gaps.get(clip)) for e in events)
         if false_alarms > allowed:
             return
         yield OperatingPoint(threshold, int(sum(counts.hits[label] for label in classes)), int(false_alarms))

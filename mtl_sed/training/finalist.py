@@ -39,7 +39,8 @@ class Finalist:
     @classmethod
     def tuned(cls, network: Network, settings: TuningSettings, aim: SelectionSettings, data: CorpusDataModule) -> Self:
         kept = network.keeping(network.kept_tasks)
-        untuned = cls(network, Detector(kept, settings.untuned(kept.classes.get("events", ())), data.encoder))
+        post, channel = settings.untuned(kept.classes.get("events", ())), data.validation_source.clips[0].channel
+        untuned = cls(network, Detector(kept, post, data.encoder, channel))
         validation = untuned.evaluate(data.validation_source, lambda: data.validation)
         found = validation.predictions, validation.reference
         post_processing = aim.with_decoding(settings.tuned(*found), *found)
