@@ -3,12 +3,16 @@
 It sets a few numbers for all classes together, so that a rare class has nothing of its own to overfit.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from statistics import median
 from typing import Any
 
+import numpy as np
+
 from mtl_sed.core.labels import RARELY_OVERLAPPING, overlapping_share
 from mtl_sed.scoring.collars import COLLAR_SECONDS, OFFSET_COLLAR_SHARE, count_matches
+from mtl_sed.scoring.frame_scores import Detections
 from mtl_sed.scoring.paths import PathSettings
 from mtl_sed.scoring.postprocessing import PostProcessing
 from mtl_sed.scoring.predictions import Predictions
@@ -57,9 +61,14 @@ def with_tuned_paths(
     choices = list(_choices(best, has_boundaries=predictions.boundaries is not None))
     scores: dict[str, float] = {}
 
+    @cache
+    def decoded(paths: PathSettings | None) -> Callable[[np.ndarray], Detections]:
+        return best.model_copy(update={"paths": paths}).thresholding(predictions)
+
     def score(tried: PostProcessing) -> float:
         if (key := tried.model_dump_json()) not in scores:
-            scores[key] = count_matches(tried.events(predictions), reference, tried.collar).f1
+            events = decoded(tried.paths)(tried.event_thresholds(predictions.frames.classes))
+            scores[key] = count_matches(events, reference, tried.collar).f1
         return scores[key]
 
     for rivals in choices * ROUNDS:
