@@ -164,6 +164,8 @@ def test_only_a_run_that_sees_its_events_often_is_regularised():
     light, heavy = [1, 0, 0, 0.1], [1.3, 5, 0.3, 0.6]
     assert regularisation(values_for(VARIED, batches=6000)) == heavy
     assert regularisation(values_for(VARIED, batches=1000)) == light
+    assert regularisation(values_for(VARIED, batches=1500)) == light
+    assert regularisation(values_for(VARIED, batches=1500, has_encoder=True)) == heavy
     assert regularisation(values_for(VARIED, batches=math.inf, epochs=10)) == light
     assert regularisation(values_for(VARIED, {"quotas.strong": 48}, batches=1000)) == heavy
     assert regularisation(values_for(replace(VARIED, events=50), batches=1000)) == heavy

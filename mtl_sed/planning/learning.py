@@ -11,7 +11,7 @@ from mtl_sed.planning.measures import Measures
 from mtl_sed.planning.traits import pitch
 
 USUAL_CLIPS, MOST_CLIPS = 8, 32
-MANY_PASSES = 24
+MANY_PASSES, MANY_WITH_ENCODER = 24, 8  # A network learns its clips by heart sooner from an encoder's frames.
 LIGHT_DECAY, HEAVY_DECAY, DROPOUT = 0.1, 0.6, 0.1
 MOST_STRETCH, MOST_BANDS, REMIXED = 1.3, 5, 0.3
 # Until the data have been read, a setting that is `auto` has this value.
@@ -36,6 +36,7 @@ class Run(NamedTuple):
     epochs: float = math.inf
     event_share: float = 0.33
     takes_unlabelled: bool = True
+    has_encoder: bool = False
 
 
 def for_learning(data: Measures, features: Mapping[str, Any], given: Mapping[str, Any], run: Run) -> dict[str, Choice]:
@@ -51,7 +52,7 @@ def for_learning(data: Measures, features: Mapping[str, Any], given: Mapping[str
 
     turns = max(features["clip_seconds"] / data.timed_seconds, run.event_share / data.events)  # for a clip drawn
     passes = min(run.batches * clips * turns, run.epochs) if clips and turns else 0
-    can_overfit = passes >= MANY_PASSES
+    can_overfit = passes >= (MANY_WITH_ENCODER if run.has_encoder else MANY_PASSES)
     seen = f"The run sees an event about {rounded(passes):,g} times, which is "
     seen += "enough to overfit" if can_overfit else "too few to overfit"
     choose("optimizer.weight_decay", HEAVY_DECAY if can_overfit else LIGHT_DECAY, seen)

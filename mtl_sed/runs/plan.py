@@ -47,4 +47,4 @@ def run_of(config: RunConfig) -> Run:
     by_steps = (trainer.max_steps or math.inf) * trainer.accumulate_grad_batches
     batches = min(by_steps, BATCHES_A_SECOND * seconds_in(trainer.max_time))
     epochs, takes_unlabelled = trainer.max_epochs or math.inf, bool(config.quotas.get("unlabelled"))
-    return Run(config.model.time_stride, batches, epochs, config.event_share, takes_unlabelled)
+    return Run(config.model.time_stride, batches, epochs, config.event_share, takes_unlabelled, bool(config.encoder))
