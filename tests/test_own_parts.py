@@ -262,8 +262,7 @@ def test_the_reader_example_trains_and_is_scored_on_whole_files_and_again_only_w
     with pytest.raises(SystemExit, match="--trust examples"):
         command(*again)
     command(*again, "trust=[examples]", f"out={tmp_path}/out")
-    of_detector = {key: value for key, value in metrics.items() if not key.startswith("boundaries")}
-    assert json.loads((tmp_path / "out/metrics.json").read_text()) == pytest.approx(of_detector)
+    assert json.loads((tmp_path / "out/metrics.json").read_text()) == pytest.approx(metrics)
 
 
 @pytest.mark.slow

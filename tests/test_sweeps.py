@@ -83,7 +83,7 @@ def test_jobs_side_by_side_save_their_step_when_the_sweep_is_stopped(send, stop,
 def test_jobs_run_side_by_side_each_on_a_gpu_of_its_own_and_no_run_trains_twice(tmp_path):
     """At alpha=1 the grouping is unused. The run with a rate of 0.01 has finished before, under another name."""
     sweep, common = tmp_path / "données (1) lr=1", [*TINY, "trainer.max_steps=1", "alpha=1"]
-    assert statuses(fork(run_train, *common, f"run_dir={sweep}/earlier")) == [0]
+    assert statuses(fork(run_train, *common, f"run_dir={sweep}/0_demo_alpha1_seed1")) == [0]
     arguments = ["-m", *common, "trainer.accelerator=auto", "optimizer.lr=0.1,0.01", "grouping=auto,random"]
     gpus = {"CUDA_VISIBLE_DEVICES": "98,99", "TMPDIR": str(tmp_path)}  # no machine has them, so jobs use the CPU
     output = finish(start("train.py", *arguments, "hydra/launcher=gpus", f"sweep_dir={sweep}", **gpus))
