@@ -11,7 +11,8 @@ from mtl_sed.reporting.published import paper_for, published_figures
 
 METRICS = (
     *("event_f1", "psds1", "psds2", "psds1_exact", "psds2_exact", "collar_f1_macro", "intersection_f1"),
-    *("segment_f1_micro", "segment_er", "frame_f1", "frame_er", "scene_f1", "tag_f1_macro", "tag_map"),
+    *("segment_f1_micro", "segment_er", "segment_mpauc", "frame_f1", "frame_er"),
+    *("scene_f1", "tag_f1_macro", "tag_map"),
 )
 METHOD = (
     "Test scores, as the mean ± the sample deviation over seeds. Folds are pooled by their counts. "
