@@ -91,7 +91,7 @@ class MelMagnitudes(torch.nn.Module):
         return mels.sqrt() if self.settings.power == 2 else mels
 
     def centred(self, waveform: Tensor) -> Tensor:
-        """One clip, with half a window mirrored at each end."""
+        """One clip, with half a window mirrored at each end. PyTorch's own reflection is slower on a CPU."""
         clip = torch.nn.functional.pad(waveform, (0, self.settings.clip_samples - waveform.shape[-1]))
         half = self.settings.window_size // 2
         return torch.cat([clip[..., 1 : half + 1].flip(-1), clip, clip[..., -half - 1 : -1].flip(-1)], -1)
@@ -116,3 +116,9 @@ def as_stored(magnitudes: Tensor) -> Tensor:
 def decibels(magnitudes: Tensor, db_range: tuple[float, float]) -> Tensor:
     lowest, highest = (10 ** (db / 20) for db in db_range)
     return 20 * magnitudes.float().clamp(lowest, highest).log10()
+
+
+def spectrogram(samples: Tensor, settings: FeatureSettings) -> Tensor:
+    """For a picture of at most one clip: (bands, frames) in decibels, without padding."""
+    frames = frames_covering(len(samples) / settings.sample_rate, settings.hop_seconds)
+    return decibels(MelMagnitudes(settings)(samples)[:, :frames], settings.db_range)

@@ -9,7 +9,7 @@ import soxr
 import torch
 from matplotlib.image import imsave
 
-from mtl_sed.core.features import FeatureSettings, MelMagnitudes, decibels, frames_covering
+from mtl_sed.core.features import FeatureSettings, spectrogram
 
 SHOWN_DECIBELS = 70
 LOWEST_RATE, HIGHEST_RATE = 8000, 48000  # which every browser plays
@@ -18,8 +18,7 @@ LONGEST_SOUND = 30  # seconds
 
 def spectrogram_uri(samples: np.ndarray, features: FeatureSettings) -> str:
     """The mel bands that the model hears, of at most one clip."""
-    frames = frames_covering(len(samples) / features.sample_rate, features.hop_seconds)
-    levels = decibels(MelMagnitudes(features)(torch.from_numpy(samples))[:, :frames], features.db_range).numpy()
+    levels = spectrogram(torch.from_numpy(samples), features).numpy()
     lowest = max(levels.max() - SHOWN_DECIBELS, float(np.quantile(levels, 0.02)))
     imsave(file := io.BytesIO(), levels, vmin=lowest, cmap="magma", format="png", origin="lower")
     return _uri("image/png", file)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from statistics import fmean
 
 import numpy as np
@@ -37,7 +37,7 @@ class Gain:
     def value(self) -> float:
         return sum(fmean(term[:, 0]) for term in self.terms)
 
-    @property
+    @cached_property
     def difference(self) -> Difference | None:
         return interval(self.terms, HIGHEST.get(self.metric, 1)) if self.is_resampled else None
 

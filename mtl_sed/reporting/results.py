@@ -10,7 +10,7 @@ import torch
 from tqdm import tqdm
 
 from mtl_sed.core.errors import some
-from mtl_sed.core.features import MelMagnitudes, decibels, frames_covering
+from mtl_sed.core.features import spectrogram
 from mtl_sed.core.labels import Clip, Event
 from mtl_sed.core.tasks import Task
 from mtl_sed.data.clip_set import ClipSet, FrameGrid
@@ -130,10 +130,7 @@ class Results:
         for number, clip in enumerate(islice((clip for clip in source.clips if clip.events), EXAMPLE_CLIPS), 1):
             samples = read_mono(clip.audio, features.sample_rate, clip.start, features.clip_seconds, clip.channel)
             seconds = len(samples) / features.sample_rate
-            mels = MelMagnitudes(features)(torch.from_numpy(samples))[
-                :, : frames_covering(seconds, features.hop_seconds)
-            ]
-            levels = decibels(mels, features.db_range).numpy()
+            levels = spectrogram(torch.from_numpy(samples), features).numpy()
             figure = plots.clip_events(
                 clip.name, levels, seconds, clip.events, self._detected_in(clip, source, seconds)
             )
