@@ -146,9 +146,15 @@ def _advance(
     classes, count, silent = len(values), len(earlier), paths[-1]
     history = np.empty((count + stop - first + 1, 5))
     history[:count] = earlier
+    no_peak = math.log(NO_PEAK / boundary_level)
     for frame in range(first, stop + is_last):
-        (onset, onset_lead), (offset, offset_lead) = _peak_at(onsets, frame), _peak_at(offsets, frame)
-        starting, ending = math.log(onset / boundary_level), math.log(offset / boundary_level)
+        starting, onset_lead, ending, offset_lead = no_peak, 0.0, no_peak, 0.0
+        if 0 < frame < len(onsets) and max(onsets[frame - 1], onsets[frame]) > NO_PEAK:  # Most edges have no peak.
+            onset, onset_lead = _peak_at(onsets, frame)
+            starting = math.log(onset / boundary_level)
+        if 0 < frame < len(offsets) and max(offsets[frame - 1], offsets[frame]) > NO_PEAK:
+            offset, offset_lead = _peak_at(offsets, frame)
+            ending = math.log(offset / boundary_level)
         if origin + frame == 0:  # The recording may begin or end in the middle of an event.
             starting, onset_lead = 0.0, 0.0
         if frame == stop:
@@ -172,13 +178,16 @@ def _advance(
         if frame == stop:
             break
         start = max(edge + onset_lead, free)
-        active, highest = _logit(values[:, frame].sum()) - frame_level, max(values[:, frame].max(), SURE)
+        total, highest = 0.0, SURE
+        for state in range(classes):
+            total, highest = total + values[state, frame], max(highest, values[state, frame])
+        active = _logit(total) - frame_level
         for state in range(classes):
             path, value = paths[state], values[state, frame]
             if before + starting > path["score"]:
                 path["score"], path["past"], path["onset"] = before + starting, past, start
                 path["total"], path["frames"] = 0.0, 0
-            path["score"] += weight * (active + math.log(max(value, SURE) / highest))
+            path["score"] += weight * (active + (math.log(max(value, SURE) / highest) if classes > 1 else 0.0))
             path["total"] += value
             path["frames"] += 1
     return _settled(paths, history[:count], is_last)

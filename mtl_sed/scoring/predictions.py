@@ -97,7 +97,7 @@ class Predictions:
         if self.boundaries is not None:
             arrays["boundaries"] = self.boundaries
         with replacing(path) as draft:
-            np.savez_compressed(draft, **arrays)
+            np.savez(draft, **arrays)  # Compressing would save a third of the size, and take seconds.
 
     @classmethod
     def load(cls, path: Path) -> "Predictions":
