@@ -54,6 +54,13 @@ def test_each_draw_scores_as_the_drawn_test_set_would(clips, classes, per_record
     assert found["psds2_exact"].std() > 0.005
 
 
+def test_only_what_the_wanted_metrics_need_is_counted():
+    fold = scored(20, 3)
+    found = drawn_scores([fold], COLLAR, ["event_f1"])
+    assert found.keys() == {"event_f1", "event_f1_macro"}
+    assert found["event_f1"].tolist() == drawn_scores([fold], COLLAR)["event_f1"].tolist()
+
+
 def test_folds_are_drawn_together_and_pooled_by_counts():
     folds = [scored(20, 3, seed, clips_a_recording=5) for seed in (1, 2)]
     times = _draw_recordings(name for fold in folds for name in fold.reference.recordings.values())

@@ -98,6 +98,17 @@ def test_runs_that_differ_are_never_averaged(add_run, report):
         report()
 
 
+def test_a_report_replaces_an_earlier_one_whole_and_no_other_files(add_run, report, command, tmp_path):
+    add_run(1, 1), (baseline := add_run(1, 1, alpha=0))
+    assert report("gains")
+    baseline.metrics.unlink()
+    assert len(report()) == 1 and not list(tmp_path.glob("sweep/report/gains.*"))
+    (tmp_path / "events.csv").write_text("my labels")
+    with pytest.raises(SystemExit, match=r"holds events\.csv, and no report"):
+        command("report", tmp_path / "sweep", "--out", tmp_path)
+    assert (tmp_path / "events.csv").read_text() == "my labels"
+
+
 def test_seeds_that_were_scored_on_different_clips_are_refused(add_run, report):
     add_run(1, 1), add_run(1, 1, seed=2, clips="b")
     with pytest.raises(SystemExit, match="scored on different clips"):

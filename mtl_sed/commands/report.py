@@ -1,36 +1,32 @@
 """`mtl-sed report`: the runs under some folders as tables and a plot."""
 
-import json
-import logging
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from mtl_sed.commands.report_rows import load_scored, read_rows
 from mtl_sed.core.errors import UserError, some
-from mtl_sed.io.files import read_json, write_text
+from mtl_sed.io.files import write_text
 from mtl_sed.reporting import plots
 from mtl_sed.reporting.alpha_plot import against_alpha
-from mtl_sed.reporting.bootstrap import Scored
 from mtl_sed.reporting.formats import markdown_text
 from mtl_sed.reporting.gain_tables import gain_tables
 from mtl_sed.reporting.paper_tables import paper_classes, paper_scores
-from mtl_sed.reporting.pooling import UNUSED, Row, Run, gather
 from mtl_sed.reporting.provenance import what_ran
 from mtl_sed.reporting.summary import event_table, score_table
-from mtl_sed.runs.folder import EARLIER, RunFolder
-from mtl_sed.runs.identity import ABOUT_DATA, flattened, is_under, unused_settings, used_settings
-from mtl_sed.scoring.counts import Counts
-from mtl_sed.scoring.postprocessing import PostProcessing
 
-log = logging.getLogger(__name__)
+TABLES = ("scores", "baseline", "gains", "controls", "pooled", "events")
+FILES = (  # all that a report may have beside report.md
+    *(f"{table}.{suffix}" for table in TABLES for suffix in ("csv", "tex")),
+    *("paper_scores.tex", "paper_classes.tex", "alpha.png", "alpha.pdf"),
+)
 
 
 def report(sweeps: Sequence[Path], out: Path | None, baselines: Sequence[Path] = ()) -> None:
-    rows = _rows(sweeps, baselines)
+    rows = read_rows(sweeps, baselines)
     out = out or sweeps[0] / "report"
     trained = [row for row in rows if not row.members]
-    gains, refusals = gain_tables(rows, _load_scored)
+    gains, refusals = gain_tables(rows, load_scored)
     refused = "".join(f"\nNot compared: {markdown_text(refusal)}.\n" for refusal in refusals)
     tables = {"scores": score_table(rows)} | gains | ({"events": events} if (events := event_table(rows)) else {})
     lead = what_ran(rows)
@@ -40,6 +36,7 @@ def report(sweeps: Sequence[Path], out: Path | None, baselines: Sequence[Path] =
         files |= {f"{name}.csv": table.csv(), f"{name}.tex": replace(table, lead=lead).latex()}
     files |= {"paper_scores.tex": paper_scores(rows), "paper_classes.tex": paper_classes(rows)}
     files = {name: text for name, text in files.items() if text}
+    _make_room(out)
     for name, text in files.items():
         write_text(out / name, text)
     if trained:
@@ -48,86 +45,10 @@ def report(sweeps: Sequence[Path], out: Path | None, baselines: Sequence[Path] =
     print(f"{shown}{refused}\nWritten to {out}: {', '.join([*files, *['alpha.png', 'alpha.pdf'] * bool(trained)])}")
 
 
-def _rows(sweeps: Sequence[Path], baselines: Sequence[Path]) -> list[Row]:
-    """A baseline shares no row with another run, whatever their settings."""
-    found = {folder: _run_folders(folder) for folder in (*sweeps, *baselines)}
-    if empty := [folder for folder, paths in found.items() if not paths]:
-        raise UserError(f"there are no runs in {some(empty)}")
-    folders = [RunFolder(path) for path in sorted(set().union(*found.values()))]
-    if unfinished := [folder.path for folder in folders if not folder.metrics.exists()]:
-        log.warning("Left out, since they have not finished: %s", some(unfinished))
-    runs = _runs([folder for folder in folders if folder.metrics.exists()])
-    of_baselines = {path for folder in baselines for path in found[folder]}
-    named = gather(_distinct([run for run in runs if run.path in of_baselines]))
-    others = gather(_distinct([run for run in runs if run.path not in of_baselines]))
-    if not runs:
-        raise UserError("no run has finished")
-    if baselines and not (named and others):
-        raise UserError(f"--baseline needs a finished run {'outside' if named else 'in'} {some(baselines)}")
-    return [*(replace(row, is_baseline=True) for row in named), *others]
-
-
-def _run_folders(sweep: Path) -> set[Path]:
-    """Without the results that a run has set aside to train on, unless the user names their folder."""
-    runs = {record.parent.resolve() for record in sweep.rglob("run.json")}
-    return {run for run in runs if not (run.parent.name == EARLIER and run.parents[1] in runs)}
-
-
-def _runs(folders: Sequence[RunFolder]) -> list[Run]:
-    records = [folder.read_record()["data"] for folder in folders]
-    data = _refined([(record["labels_sha256"], record.get("sha256")) for record in records])
-    tests = _refined([(f.test.digest(), r.get("test_audio_sha256")) for f, r in zip(folders, records, strict=True)])
-    runs = list(map(_read, folders, data, tests))
-    # Runs on the same data take the first one's words for it, wherever their own tables lay.
-    words: dict[str, dict[str, object]] = {}
-    for index, (run, record) in enumerate(zip(runs, records, strict=True)):
-        if digest := record.get("sha256"):
-            about_data = {key: value for key, value in run.settings.items() if is_under(key, *ABOUT_DATA)}
-            others = {key: value for key, value in run.settings.items() if key not in about_data}
-            runs[index] = replace(run, settings=others | words.setdefault(digest, about_data))
-    return runs
-
-
-def _distinct(runs: Sequence[Run]) -> list[Run]:
-    """Runs that differ only in settings that they do not use are one run."""
-    firsts: dict[str, RunFolder] = {}
-    kept = []
-    for run in runs:
-        folder = RunFolder(run.path)
-        first = firsts.setdefault(json.dumps([run.settings, run.used_labels], sort_keys=True), folder)
-        if first is not folder and flattened(first.read_config()) != flattened(folder.read_config()):
-            log.info("Left out, since it is the same run as %s: %s", first.path, folder.path)
-        else:
-            kept.append(run)
-    return kept
-
-
-def _refined(digests: Sequence[tuple[str, str | None]]) -> list[str]:
-    """Each run's digest of its labels, or that of its audio too where that tells runs apart. Format 1 lacks it."""
-    finer: dict[str, set[str]] = defaultdict(set)
-    for of_labels, with_audio in digests:
-        finer[of_labels].update(filter(None, [with_audio]))
-    return [with_audio if with_audio and len(finer[of_labels]) > 1 else of_labels for of_labels, with_audio in digests]
-
-
-def _read(folder: RunFolder, data: str, scored_clips: str) -> Run:
-    from mtl_sed.commands.hydra.experiments import changes_from_experiment, planned_keys  # Hydra is slow to import
-
-    record, config = folder.read_record()["data"], folder.read_config()
-    labels = {key: config[key] for key in ("experiment", "alpha", "tasks")}
-    settings = used_settings(config) | labels | {UNUSED: [key for key in unused_settings(config) if key not in labels]}
-    details, validation_score = read_json(folder.path / "details.json"), folder.validation_score()
-    try:
-        counts = {unit: Counts.from_json(stored) for unit, stored in details["counts"].items()}
-        hashes = record["test_labels_sha256"], data, scored_clips
-    except KeyError as error:
-        raise UserError(f"the run in {folder.path} is damaged: it has no {error}") from None
-    root, changes = config["dataset"].get("root"), changes_from_experiment(config, planned_keys(folder))
-    scores = read_json(folder.metrics), counts, details.get("per_class", {})
-    return Run(folder.path, settings, *scores, *hashes, validation_score, root, changes)
-
-
-def _load_scored(run: Run) -> Scored:
-    folder = RunFolder(run.path)
-    description = folder.model / "detector.json"  # read as data, which spares the import of PyTorch
-    return Scored(*folder.test.load()[:2], PostProcessing.parse(read_json(description)["post_processing"], description))
+def _make_room(out: Path) -> None:
+    """An earlier report goes whole, so that none of its tables is taken for a new one. Other files are not replaced."""
+    present = [name for name in FILES if (out / name).exists()]
+    if present and not (out / "report.md").exists():
+        raise UserError(f"{out} holds {some(present)}, and no report; name another folder with --out")
+    for name in present:
+        (out / name).unlink(missing_ok=True)

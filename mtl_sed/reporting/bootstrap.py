@@ -1,14 +1,16 @@
 """A run's scores on test sets that are drawn from its own, recording by recording."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from mtl_sed.scoring.collars import count_matches
 from mtl_sed.scoring.counts import FRAME_SECONDS, SEGMENT_SECONDS, Counts, count_segments
+from mtl_sed.scoring.frame_scores import Detections
 from mtl_sed.scoring.postprocessing import Method, PostProcessing
 from mtl_sed.scoring.predictions import Predictions
 from mtl_sed.scoring.reference import Reference
@@ -23,6 +25,8 @@ NAMES = {  # of what is counted: those of its micro F1, its macro F1 and its err
     "scene": ("scene_f1", "scene_f1_macro", None),
     "tags": ("tag_f1_micro", "tag_f1_macro", None),
 }
+PSDS = ("psds1_exact", "psds2_exact", "psds_sum")
+METRICS = (*PSDS, *(name for names in NAMES.values() for name in names if name))
 
 
 class Scored(NamedTuple):
@@ -36,11 +40,20 @@ class Scored(NamedTuple):
         return self._replace(post_processing=self.post_processing.using(method))
 
 
-def drawn_scores(folds: Sequence[Scored], collar: float | None = None) -> dict[str, np.ndarray]:
+def drawn_scores(
+    folds: Sequence[Scored], collar: float | None = None, wanted: Collection[str] = METRICS
+) -> dict[str, np.ndarray]:
     """Each metric on the test set and then on each draw, (1 + DRAWS,). The same recordings get the same draws.
 
-    Event F1 needs a `collar`, in seconds.
+    Event F1 needs a `collar`, in seconds. What no `wanted` metric needs is not counted.
     """
+    counters: dict[str, Callable[[Detections, Reference], Counts]] = {
+        "frame": partial(count_segments, seconds=FRAME_SECONDS),
+        "segment": partial(count_segments, seconds=SEGMENT_SECONDS, tolerance=0),
+        "collar": count_matches,
+        **({"event": partial(count_matches, collar=collar)} if collar else {}),
+    }
+    units = [unit for unit in counters if any(name in wanted for name in NAMES[unit])]
     times = _draw_recordings(name for fold in folds for name in fold.reference.recordings.values())
     weights = np.array([times[fold.reference.recordings[clip]] for fold in folds for clip in fold.predictions.clips])
     by_clip: dict[str, list[Counts]] = defaultdict(list)
@@ -50,11 +63,9 @@ def drawn_scores(folds: Sequence[Scored], collar: float | None = None) -> dict[s
             scores = post(predictions)
             found = post.scored_events(predictions, scores, reference)
             for alone in (replace(reference, events={clip: reference.events[clip]}) for clip in scores.clips):
-                by_clip["frame"].append(count_segments(found, alone, FRAME_SECONDS))
-                by_clip["segment"].append(count_segments(found, alone, SEGMENT_SECONDS, tolerance=0))
-                by_clip["collar"].append(count_matches(found, alone))
-                by_clip["event"] += [count_matches(found, alone, collar)] if collar else []
-            if len(folds) == 1:
+                for unit in units:
+                    by_clip[unit].append(counters[unit](found, alone))
+            if len(folds) == 1 and any(name in wanted for name in PSDS):
                 metrics |= resampled_psds(scores, reference, weights)
                 metrics["psds_sum"] = metrics["psds1_exact"] + metrics["psds2_exact"]
         for task in predictions.classes.keys() & {"scene", "tags"}:
@@ -62,7 +73,7 @@ def drawn_scores(folds: Sequence[Scored], collar: float | None = None) -> dict[s
             rows = zip(chosen[:, None], true[:, None], strict=True)
             by_clip[task] += [Counts.of(*row, predictions.classes[task]) for row in rows]
     for unit, counts in by_clip.items():
-        figures = zip(NAMES[unit], resampled_counts(counts, weights), strict=True) if counts else ()
+        figures = zip(NAMES[unit], resampled_counts(counts, weights), strict=True)
         metrics |= {name: values for name, values in figures if name}
     return metrics
 

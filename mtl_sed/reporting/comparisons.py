@@ -40,10 +40,11 @@ class Comparison(NamedTuple):
     task: str
     baselines: list[Side]  # the first that was scored on the same clips and seeds is taken
     is_asked_for: bool = False
+    only: tuple[str, ...] = ()  # metrics, in place of all those of the task
 
     @property
     def metrics(self) -> tuple[str, ...]:
-        return METRICS_OF_TASK[self.task] + FURTHER_METRICS[self.task] * self.is_asked_for
+        return self.only or METRICS_OF_TASK[self.task] + FURTHER_METRICS[self.task] * self.is_asked_for
 
     @property
     def needs_pairs(self) -> bool:

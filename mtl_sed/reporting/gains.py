@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from statistics import fmean
 
 import numpy as np
 
-from mtl_sed.reporting.bootstrap import Scored, drawn_scores
+from mtl_sed.reporting.bootstrap import PSDS, Scored, drawn_scores
 from mtl_sed.reporting.comparisons import Comparison, Side
 from mtl_sed.reporting.intervals import Difference, interval
 from mtl_sed.reporting.pooling import Row, Run, Trial
@@ -28,6 +28,12 @@ class Gain:
     metric: str
     terms: Sequence[np.ndarray]  # as `interval` takes them; a metric that is not resampled has no draws
     recordings: int
+
+    @classmethod
+    def mean_of(cls, gains: Sequence["Gain"]) -> "Gain":
+        """Of one metric on several data sets, which all count alike."""
+        terms = [term / len(gains) for gain in gains for term in gain.terms]
+        return cls([gain.sides[0] for gain in gains], gains[0].metric, terms, sum(gain.recordings for gain in gains))
 
     @property
     def is_resampled(self) -> bool:
@@ -52,13 +58,11 @@ class Gain:
 
 @dataclass
 class Judge:
-    """It resamples each run once, however many comparisons it is in."""
+    """It resamples each metric of a run once, however many comparisons it is in."""
 
     load: Callable[[Run], Scored]
     _recordings: dict[Trial, int] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self._draws = cache(self._drawn)
+    _drawn: dict[Hashable, dict[str, np.ndarray | None]] = field(default_factory=dict)  # None if a run lacks it
 
     def gains(self, comparison: Comparison) -> list[Gain]:
         """There are none if no baseline can be compared."""
@@ -75,24 +79,30 @@ class Judge:
         setting = comparison.setting
         collars = (trial.metrics.get("event_collar_seconds") for trial in (*theirs, *ours))
         collar = next(filter(None, collars), None)
+        # Where events are decoded by paths, a filter changes only PSDS.
+        metrics = [metric for metric in comparison.metrics if metric in PSDS or not (collar and setting.method)]
         scores = [
-            [self._draws(trial, side.method, collar or COLLAR_SECONDS) for trial in trials]
+            [self._draws(trial, side.method, collar or COLLAR_SECONDS, metrics) for trial in trials]
             for side, trials in ((setting, ours), (baseline, theirs))
         ]
         is_paired = [trial.seed for trial in ours] == [trial.seed for trial in theirs]
-        for metric in comparison.metrics:
-            if collar and setting.method and not metric.startswith("psds"):  # No filter changes a path's events.
-                continue
-            if all(metric in drawn for side in scores for drawn in side):
+        for metric in metrics:
+            if all(drawn[metric] is not None for side in scores for drawn in side):
                 first, second = (np.array([drawn[metric] for drawn in side]) for side in scores)
                 terms = [first - second] if is_paired else [first, -second]
                 yield Gain([(setting, baseline)], metric, terms, self._recordings[ours[0]])
 
-    def _drawn(self, trial: Trial, method: Method | None, collar: float) -> dict[str, np.ndarray]:
-        folds = [self.load(run) for run in trial.runs]
-        self._recordings[trial] = len({name for fold in folds for name in fold.reference.recordings.values()})
-        stored = {} if method else {metric: np.array([value]) for metric, value in trial.metrics.items()}
-        return stored | drawn_scores([fold.using(method) if method else fold for fold in folds], collar)
+    def _draws(
+        self, trial: Trial, method: Method | None, collar: float, metrics: Sequence[str]
+    ) -> dict[str, np.ndarray | None]:
+        drawn = self._drawn.setdefault((trial, method, collar), {})
+        if new := [metric for metric in metrics if metric not in drawn]:
+            folds = [self.load(run) for run in trial.runs]
+            self._recordings[trial] = len({name for fold in folds for name in fold.reference.recordings.values()})
+            found = {} if method else {metric: np.array([value]) for metric, value in trial.metrics.items()}
+            found |= drawn_scores([fold.using(method) if method else fold for fold in folds], collar, new)
+            drawn |= {metric: found.get(metric) for metric in new}
+        return drawn
 
 
 def _paired(row: Row, baseline: Row, needs_pairs: bool) -> tuple[Sequence[Trial], Sequence[Trial]] | None:
@@ -111,10 +121,7 @@ def pooled(gains: Sequence[Gain]) -> Iterator[Gain]:
             groups = _grouped(alike, lambda gain: tuple(gain.sides[0][0].row.runs[0].changes or ()))
         else:
             groups = [alike]
-        for group in (group for group in groups if len(group) > 1 and _is_once_on_each(group)):
-            terms = [term / len(group) for gain in group for term in gain.terms]
-            sides = [gain.sides[0] for gain in group]
-            yield Gain(sides, group[0].metric, terms, sum(gain.recordings for gain in group))
+        yield from (Gain.mean_of(group) for group in groups if len(group) > 1 and _is_once_on_each(group))
 
 
 def _grouped(gains: Sequence[Gain], key: Callable[[Gain], Hashable]) -> list[list[Gain]]:
