@@ -5,6 +5,7 @@ from pathlib import Path
 
 from benchmarks.evidence.questions import QUESTIONS, RECORDINGS
 from benchmarks.evidence.runs import train_all
+from benchmarks.evidence.tables import print_tables
 
 
 def main() -> None:
@@ -22,6 +23,7 @@ def main() -> None:
     folders |= {name: folder for name in ("mixed_desed", "mixed_tut") if (folder := getattr(given, name))}
     questions, out = [QUESTIONS[name] for name in given.questions], given.out.resolve() / f"{given.steps}_steps"
     train_all(questions, {name: folder.resolve() for name, folder in folders.items()}, out, given.seeds, given.steps)
+    print_tables(questions, out)
 
 
 if __name__ == "__main__":

@@ -24,8 +24,8 @@ class Setting(NamedTuple):
     labels: str
     system: str
 
-    def folder(self, out: Path, seed: int) -> Path:
-        return out.joinpath("runs", *self, f"seed{seed}")
+    def folder(self, out: Path) -> Path:
+        return out.joinpath("runs", *self)
 
 
 def sides_of(question: Question, data_set: str) -> tuple[Setting, Setting]:
@@ -51,7 +51,7 @@ def train_all(questions: Iterable[Question], data: Mapping[str, Path], out: Path
             folder: pool.submit(_train, [*words, f"seed={seed}"], folder)
             for seed in range(1, seeds + 1)
             for setting, words in overrides.items()
-            if not ((folder := setting.folder(out, seed)) / "metrics.json").exists()
+            if not ((folder := setting.folder(out) / f"seed{seed}") / "metrics.json").exists()
         }
         for done, (folder, job) in enumerate(jobs.items(), 1):
             print(f"{done} of {len(jobs)}: {folder} {job.exception() or 'has finished'}", flush=True)
