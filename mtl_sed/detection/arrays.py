@@ -33,7 +33,7 @@ def checked_rate(sample_rate: object, owner: str) -> float:
 
 
 def as_frames(audio: np.ndarray | Tensor, channels: int | None = None) -> np.ndarray:
-    """(frames, channels). Of two axes the longer one is time, unless the number of `channels` settles it."""
+    """Return the audio as (frames, channels). The longer axis is taken as time, unless `channels` is known."""
     if isinstance(audio, Tensor):
         audio = (audio.float() if audio.is_floating_point() else audio).numpy(force=True)
     if audio.ndim not in (1, 2):

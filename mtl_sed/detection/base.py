@@ -28,7 +28,7 @@ from mtl_sed.io.streams import Stream, file_stream
 from mtl_sed.scoring.postprocessing import PostProcessing
 from mtl_sed.scoring.predictions import Predictions
 
-ScoredClips = tuple[Predictions, dict[str, float]]  # with each clip's duration
+ScoredClips = tuple[Predictions, dict[str, float]]  # the predictions, and each clip's duration
 
 
 class Wanted(NamedTuple):
@@ -41,17 +41,17 @@ class Wanted(NamedTuple):
 
 class BaseDetector(ABC):
     post_processing: PostProcessing
-    channel: int | None  # that it hears, counted from 1; None is the mean of all
+    channel: int | None  # the channel to analyse, counted from 1; None is the mean of all
 
     @property
     @abstractmethod
     def tasks(self) -> Mapping[str, TaskSpec]:
-        """The main one first."""
+        """The model's tasks by name, with the main task first."""
 
     @property
     @abstractmethod
     def features(self) -> FeatureSettings:
-        """By which a dataset is cut into clips, and spectrograms are drawn."""
+        """The feature settings, which are used to cut a dataset into clips and to draw spectrograms."""
 
     @property
     @abstractmethod
@@ -66,19 +66,19 @@ class BaseDetector(ABC):
 
     @abstractmethod
     def detections(self, sources: Sequence[Source], wanted: Wanted) -> Iterator[Detection | UserError]:
-        """An outcome for each source, in order."""
+        """Yield a `Detection` or an error for each source, in order."""
 
     @abstractmethod
     def raw_pieces(self, sources: Sequence[Source], wanted: Wanted) -> Iterator[Piece]:
-        """For each source in turn, its silenced scores a stretch at a time, and then an outcome without events."""
+        """For each source, yield its silenced frame scores in parts, then an error or a `Detection` without events."""
 
     @abstractmethod
     def live_frames(self, rate: float, float32: bool, hurries: bool) -> LiveFrames:
-        """Its silenced scores for samples at this rate that are still coming."""
+        """Return a scorer for live audio at `rate`. With `hurries`, it does not wait for later windows."""
 
     @abstractmethod
     def through_networks(self, score: Callable[[Any], ScoredClips]) -> ScoredClips:
-        """Its scores, from those that `score` gives for each of its networks, which it gets as a `Detector`."""
+        """Call `score` with each of the model's networks as a `Detector`, and combine the results."""
 
     @abstractmethod
     def save(self, folder: str | Path) -> None: ...
@@ -96,24 +96,24 @@ class BaseDetector(ABC):
         return {name: task.classes for name, task in self.tasks.items()}
 
     def at_threshold(self, threshold: float) -> Self:
-        """A copy with one threshold for all classes, in place of the tuned ones."""
+        """Return a copy with one threshold for all classes, in place of the tuned ones."""
         settings = self.post_processing.model_dump() | {"threshold": threshold, "tuned_thresholds": {}}
         return self.with_post_processing(PostProcessing.parse(settings))
 
     def on_channel(self, channel: int | None) -> Self:
-        """A copy that hears this channel, counted from 1, or with None the mean of all."""
+        """Return a copy that analyses this channel, counted from 1, or with None the mean of all channels."""
         if channel is not None and not (isinstance(channel, numbers.Integral) and channel >= 1):
             raise UserError(f"a channel is a whole number from 1 up, and not {channel!r}")
         return replace(self, channel=channel and int(channel))  # type: ignore[type-var]
 
     def raw(self) -> Self:
-        """A copy that finds no events, and whose frame scores are only silenced."""
+        """Return a copy that finds no events, and whose frame scores are silenced but not smoothed."""
         return self.with_post_processing(self.post_processing.unfiltered()).at_threshold(1)
 
     def chosen_classes(self, classes: str | Iterable[str] | None) -> tuple[str, ...] | None:
-        """Those of its events or tags that a user has named, in the model's order. None stands for all.
+        """Check the event or tag classes that a user named, and return them in the model's order. None means all.
 
-        A text that is not a class's name is a list of names with commas between them.
+        A string that is not itself a class's name is read as a comma-separated list.
         """
         if classes is None:
             return None
@@ -140,9 +140,9 @@ class BaseDetector(ABC):
         float32: bool = False,
         progress: bool = True,
     ) -> Detection:
-        """The events in a file, or in an array of samples with its `sample_rate`.
+        """Detect the events in a file, or in an array of samples with its `sample_rate`.
 
-        `classes` are those to report. `scores` keeps the frame scores. `float32` forgoes bfloat16.
+        `classes` limits the report to those classes. `scores` keeps the frame scores. `float32` turns bfloat16 off.
         """
         if not isinstance(audio, str | Path):
             source = partial(array_stream, audio, sample_rate)
@@ -165,7 +165,7 @@ class BaseDetector(ABC):
         progress: bool = True,
         overview: bool = False,
     ) -> Iterator[tuple[Path, Detection | UserError]]:
-        """Each audio file in these files and folders, with its events or what is wrong with it.
+        """Yield each audio file in these files and folders, with its `Detection` or the error that it caused.
 
         Short files share batches. `overview` keeps a spectrogram to plot.
         """
@@ -176,7 +176,7 @@ class BaseDetector(ABC):
     def _outcomes(
         self, sources: Sequence[Source], wanted: Wanted, classes: Iterable[str] | None
     ) -> Iterator[Detection | UserError]:
-        """All classes are decoded, so that a sound of one that is left out is not taken for another."""
+        """Detect all classes and then keep the chosen ones, so that an omitted class is not mistaken for another."""
         heard = [partial(_on_channel, source, self.channel) for source in sources]
         chosen, outcomes = self.chosen_classes(classes), self.detections(heard, wanted)
         return (each.only(chosen) if chosen and isinstance(each, Detection) else each for each in outcomes)
@@ -189,10 +189,10 @@ class BaseDetector(ABC):
         classes: Iterable[str] | None = None,
         float32: bool = False,
     ) -> EventStream:
-        """For samples as they come. Its `push` and `flush` return the events that have ended.
+        """Start detecting in live audio. The stream's `push` and `flush` return the events that have ended.
 
-        They are those of the same audio as a file. With a `delay`, each comes at most that many seconds after its
-        end, and they may differ.
+        The events are the same as for that audio in a file. With a `delay`, each is returned at most that many seconds
+        after its end, and they may then differ from the file's.
         """
         if EVENTS not in self.tasks:
             raise UserError(f"a stream gives events, and this model's task is {self.main_task}")
@@ -202,7 +202,7 @@ class BaseDetector(ABC):
         return EventStream(frames, rate, labels, self.post_processing, delay, reported, self.channel)
 
     def predict_files(self, files: Sequence[Clip]) -> ScoredClips:
-        """The scores that detection would filter and threshold, already silenced, and the files' durations."""
+        """Return the files' scores, silenced but not yet filtered or thresholded, and their durations."""
         rate = self.features.sample_rate
         sources = [
             partial(file_stream, file.audio, file.channel) if file.end is None else partial(_section_stream, file, rate)

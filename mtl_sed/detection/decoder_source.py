@@ -45,7 +45,7 @@ def decoder_source(detector: Detector) -> str:
 
 
 def _decoding(detector: Detector) -> tuple[str, dict[str, Any]]:
-    """The function of `standalone` that finds its events, and the settings for that."""
+    """Return the name of the function in `standalone` that finds this detector's events, and its settings."""
     post, classes = detector.post_processing, detector.tasks[EVENTS].classes
     settings: dict[str, Any] = {
         "sample_rate": detector.features.sample_rate,
@@ -64,11 +64,11 @@ def _decoding(detector: Detector) -> tuple[str, dict[str, Any]]:
 
 
 def _definitions(module: str, wanted: set[str]) -> Iterator[str]:
-    """The source of these names and of all that they use, following the module's imports within the package."""
+    """Yield the source of the `wanted` names and of all that they use, following imports within the package."""
     source = inspect.getsource(import_module(module))
     statements, lines = ast.parse(source).body, source.splitlines()
     needed: set[str] = set()
-    while new := wanted - needed - {"_kernel"}:  # The opening defines that one.
+    while new := wanted - needed - {"_kernel"}:  # OPENING defines its own `_kernel`.
         needed |= new
         used = (node for each in statements if _defined_by(each) & new for node in ast.walk(each))
         wanted = {node.id for node in used if isinstance(node, ast.Name)}

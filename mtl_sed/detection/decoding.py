@@ -13,19 +13,19 @@ from mtl_sed.scoring.paths import MARGIN, PathFinder, PathSettings
 from mtl_sed.scoring.postprocessing import PostProcessing
 
 STRETCH_FRAMES = 4096
-SHORTEST_LAG = MARGIN + 1  # frames, in which every decoder can tell that an event has ended
+SHORTEST_LAG = MARGIN + 1  # the fewest frames after an event in which every decoder can tell that it has ended
 
 
 def event_decoder(
     classes: tuple[str, ...], post_processing: PostProcessing, keep_scores: bool, lag: int | None = None
 ) -> "EventDecoder":
-    """With a `lag`, filters are shortened and doubts are settled, so that an event is known that many frames later."""
+    """Build a decoder. With a `lag`, it shortens filters and decides early, to report events within `lag` frames."""
     decoder = _MedianDecoder if post_processing.method == "median" else _BoxDecoder
     return decoder(classes, post_processing, keep_scores, lag)
 
 
 class EventDecoder(ABC):
-    """Gives what filtering and thresholding all frames at once would, without holding them."""
+    """Decodes scores in parts, with the same result as filtering and thresholding all frames at once."""
 
     def __init__(
         self, classes: tuple[str, ...], post_processing: PostProcessing, keep_scores: bool, margin: int
@@ -35,7 +35,7 @@ class EventDecoder(ABC):
         self._post_processing = post_processing
         self._thresholds = post_processing.event_thresholds(classes)
         self._margin = margin
-        self._waiting: list[np.ndarray] = []  # the frames that are not decoded, after a margin of those that are
+        self._waiting: list[np.ndarray] = []  # the frames not yet decoded, preceded by `margin` decoded ones
         self._received = self._decoded = 0
         self._has_ended = False
         self._runs: list[list[tuple[float, float, float]]] = [[] for _ in classes]  # first frame, stop, sum of scores
@@ -46,7 +46,7 @@ class EventDecoder(ABC):
         return None if self._kept is None else np.frombuffer(self._kept, np.float32).reshape(-1, len(self._classes))
 
     def add(self, scores: np.ndarray, is_last: bool = False) -> None:
-        """(frames, classes)."""
+        """Take the next scores, (frames, classes), and decode them once enough have arrived."""
         self._waiting.append(scores)
         self._received += len(scores)
         self._has_ended = is_last
@@ -55,7 +55,7 @@ class EventDecoder(ABC):
             self._decode_up_to(stop, is_last)
 
     def events(self, frame_seconds: float, seconds: float) -> tuple[DetectedEvent, ...]:
-        """Those that have ended since the last call, by onset. `seconds` is the audio's length so far."""
+        """Return the events that have ended since the last call, by onset. `seconds` is the audio's length so far."""
         if (known := self._received - self._margin) > self._decoded:
             self._decode_up_to(known, is_last=False)
 
@@ -83,7 +83,7 @@ class EventDecoder(ABC):
 
     @abstractmethod
     def _decode(self, frames: FrameScores, new: slice, is_last: bool) -> None:
-        """Add to the runs and the kept scores."""
+        """Decode the `new` frames, adding to `_runs` and to any kept scores."""
 
 
 class _MedianDecoder(EventDecoder):
@@ -112,7 +112,7 @@ class _MedianDecoder(EventDecoder):
 class _BoxDecoder(EventDecoder):
     def __init__(self, classes: tuple[str, ...], post: PostProcessing, keep_scores: bool, lag: int | None) -> None:
         filters = [post.boxes[label] for label in classes]
-        if lag:  # Half of it at most is for finding an edge, and the rest for seeing whether the next box joins.
+        if lag:  # At most half of the lag is spent on finding an edge, and the rest on waiting for a box that may join.
             filters = [box.model_copy(update={"half_window": min(box.half_window, lag // 2)}) for box in filters]
         margin = max(box.half_window for box in filters)
         super().__init__(classes, post, keep_scores, margin)
@@ -132,7 +132,7 @@ class _BoxDecoder(EventDecoder):
 
 
 class PathDecoder(EventDecoder):
-    """It takes each frame's scores followed by any boundary scores, and keeps none."""
+    """Decodes by best path. Its columns are the class scores and then any boundary scores. It keeps no scores."""
 
     def __init__(
         self, classes: tuple[str, ...], post: PostProcessing, paths: PathSettings, lag: int | None = None

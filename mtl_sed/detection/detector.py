@@ -43,7 +43,7 @@ from mtl_sed.nn.settings import NetworkSettings
 from mtl_sed.scoring.postprocessing import PostProcessing
 from mtl_sed.scoring.predictions import ClipOutput, Predictions
 
-if TYPE_CHECKING:  # They are imported only for the models that need them, so that the others start no slower.
+if TYPE_CHECKING:  # These are imported only for the models that need them, so that other models load quickly.
     from mtl_sed.detection.ensemble import Ensemble
     from mtl_sed.nn.encoder import FrozenEncoder
 
@@ -65,7 +65,7 @@ class _EarlierClasses(Settings):
 
 
 def _with_tasks(stored: dict[str, Any], source: Path) -> dict[str, Any]:
-    """Formats before 5 have built-in tasks alone, and store only their classes."""
+    """Convert a description from before format 5, which had only built-in tasks and stored only their classes."""
     rest = dict(stored)
     classes = _EarlierClasses.parse({"classes": rest.pop("classes", None)}, source).classes
     if unknown := classes.keys() - BUILT_IN_TASKS:
@@ -76,14 +76,14 @@ def _with_tasks(stored: dict[str, Any], source: Path) -> dict[str, Any]:
 @torch.no_grad()
 @exact_float32()
 def score_clips(network: Network, mels: Tensor, audible: Tensor, encoded: Tensor | None = None) -> list[ClipOutput]:
-    """Each clip's probabilities, with its padding cut off."""
+    """Run the network, and return each clip's probabilities with its padding cut off."""
     device = network.scaling.mean.device
     logits = network(mels.to(device), audible.to(device), encoded=None if encoded is None else encoded.to(device))
     return clip_outputs(network.probabilities(logits), audible)
 
 
 def clip_outputs(outputs: Mapping[str, Outputs], audible: Tensor) -> list[ClipOutput]:
-    """From a batch's probabilities."""
+    """Split a batch's probabilities into one output for each clip, without padding."""
     # Nothing trains the boundaries' clip scores.
     by_task = {task: output.clip.cpu().numpy() for task, output in outputs.items() if task != BOUNDARIES}
     framed = {task: output.frames.cpu().numpy() for task, output in outputs.items() if output.frames is not None}
@@ -151,7 +151,7 @@ class Detector(BaseDetector):
         return Pipeline(self.network, self.post_processing, front_end, score, self.encoder and self.encoder.to(device))
 
     def predict(self, batches: Iterable[Batch], durations: Mapping[str, float]) -> Predictions:
-        """`durations` names the clips, in the order in which the batches hold them."""
+        """Score the batches. `durations` names the clips, in the order in which the batches hold them."""
         outputs = [each for b in batches for each in score_clips(self.network, b.mels, b.audible, b.encoded)]
         return Predictions.of(outputs, durations, self.network.classes, self.network.settings.frame_seconds)
 
@@ -174,7 +174,7 @@ class Detector(BaseDetector):
     def load(
         cls, path: str | Path, device: str | torch.device = "cpu", *, trust: Collection[str] = ()
     ) -> "Detector | Ensemble":
-        """From the folder of a run or of an ensemble, or its `model/`. The files are plain data.
+        """Load a model from the folder of a run or an ensemble, or from its `model/`. The files are plain data.
 
         A model with a user's own classes imports them, and so loads only if `trust` names their modules.
         """
@@ -188,13 +188,13 @@ class Detector(BaseDetector):
 
     @classmethod
     def load_single(cls, path: Path, device: str | torch.device = "cpu", *, trust: Collection[str] = ()) -> "Detector":
-        """For work that needs the network itself."""
+        """Load a model as `load` does, but refuse an ensemble, for callers that need the network itself."""
         require_single(path)
         folder = model_folder(path)
         description_path, weights_path = folder / DESCRIPTION_FILE, folder / WEIGHTS_FILE
         stored = read_json(description_path)
         version = stored.get("format_version") if isinstance(stored, dict) else None
-        if version in (1, 2, 3, 4):  # The other fields that they lack have their behaviour as defaults.
+        if version in (1, 2, 3, 4):  # The other fields that these formats lack default to the old behaviour.
             stored = _with_tasks(stored, description_path)
         else:
             require_format(version, FORMAT_VERSION, description_path)

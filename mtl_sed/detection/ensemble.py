@@ -29,13 +29,13 @@ from mtl_sed.scoring.predictions import Predictions
 
 class _Description(Settings):
     format_version: int
-    members: PositiveInt  # how many. Their folders are numbered, so that the file can point nowhere else.
+    members: PositiveInt  # a count, not paths: the folders are numbered, so that the file cannot point elsewhere
     post_processing: PostProcessing
     channel: Annotated[PositiveInt | None, unless_empty(lambda: None)]
 
 
 def require_alike(members: Mapping[Path, BaseDetector]) -> None:
-    """They have one main task, and agree on the classes of each task that they share."""
+    """Raise an error unless the members have the same main task, and the same classes in each task that they share."""
     (first, leader), *_ = members.items()
     known: dict[str, tuple[Path, TaskSpec]] = {}
     for path, member in members.items():
@@ -50,7 +50,7 @@ def require_alike(members: Mapping[Path, BaseDetector]) -> None:
 
 @dataclass(frozen=True)
 class Ensemble(BaseDetector):
-    """Each member hears a recording in its own windows, at its own sample rate, and silences its own scores."""
+    """Averages its members' scores. Each member uses its own windows and sample rate, and silences its own scores."""
 
     members: tuple[BaseDetector, ...]
     post_processing: PostProcessing
@@ -83,11 +83,11 @@ class Ensemble(BaseDetector):
         return self.mean_of(predictions, durations), durations
 
     def predict_files(self, files: Sequence[Clip]) -> ScoredClips:
-        """Member by member, so that each reads a section of a file at its own sample rate."""
+        """Score the files member by member, so that each reads a section of a file at its own sample rate."""
         return self.through_networks(lambda detector: detector.predict_files(files))
 
     def mean_of(self, predictions: Sequence[Predictions], durations: dict[str, float]) -> Predictions:
-        """From each member's. Stored scores of format 1 lack the length of their frames."""
+        """Silence and average the members' predictions. Frame lengths come from the members, as format 1 lacks them."""
         silenced = [
             replace(member.post_processing.with_silencing(its), frame_seconds=member.frame_seconds)
             for member, its in zip(self.members, predictions, strict=True)
@@ -115,11 +115,11 @@ class Ensemble(BaseDetector):
         streams = [member.raw_pieces(sources, quiet if index else wanted) for index, member in enumerate(self.members)]
         for _ in sources:
             yield from self._one_recording(streams)
-        for stream in streams:  # Its progress bar closes as it ends.
+        for stream in streams:  # Exhaust each stream, so that its progress bar closes.
             next(stream, None)
 
     def _one_recording(self, streams: Sequence[Iterator[Piece]]) -> Iterator[Piece]:
-        """The member that lags goes next, so that memory does not grow with the recording."""
+        """Average one recording's scores. The member that is furthest behind is read next, to keep memory bounded."""
         mean, unfinished = RunningMean([member.frame_seconds for member in self.members]), list(range(len(streams)))
         found: dict[int, Detection] = {}
         failures = []

@@ -34,12 +34,12 @@ class Format(NamedTuple):
 
 
 class LiveFormat(NamedTuple):
-    rows: Callable[[Sequence[DetectedEvent]], str]  # a line for each
+    rows: Callable[[Sequence[DetectedEvent]], str]  # formats each event as one line
     opening: str = ""
 
 
 def format_named(name: str, detector: BaseDetector, files: Mapping[str, Path]) -> Format:
-    """For one output. A Raven table says where its recordings are if it gets their `files`, by name."""
+    """Build the format for one output. A Raven table lists its recordings' paths if `files` maps names to them."""
     if name == "json":
         return Format(_json_entry, "[", ",", "]\n")
     if name == "audacity":
@@ -55,7 +55,7 @@ def format_named(name: str, detector: BaseDetector, files: Mapping[str, Path]) -
 
 
 def live_format(name: str, detector: BaseDetector) -> LiveFormat:
-    """A stream may never end, so its JSON is an object on each line."""
+    """Build the format for a stream. A stream may never end, so JSON is written as one object on each line."""
     if name == "json":
         return LiveFormat(lambda events: "".join(json.dumps(event._asdict()) + "\n" for event in events))
     if name == "raven":
@@ -66,7 +66,7 @@ def live_format(name: str, detector: BaseDetector) -> LiveFormat:
 
 
 class _RavenTable:
-    """A selection spans the frequencies that the model hears. Time runs on from one recording to the next."""
+    """Formats Raven selections that span the model's frequency range. Time runs on from one recording to the next."""
 
     def __init__(self, detector: BaseDetector, files: Mapping[str, Path]) -> None:
         self._band, self._files = (detector.features.lowest_hz, detector.features.highest_hz), files
@@ -91,7 +91,7 @@ class _RavenTable:
 
 
 def spans(detection: Detection) -> list[Event]:
-    """The events. A model that has none marks the whole recording with its tags and scene."""
+    """Return the events. For a model without events, return its tags and scene, each spanning the whole recording."""
     if detection.classes:
         return [Event(*event[:3]) for event in detection]
     return [Event(label, 0, detection.seconds) for label in (*(detection.tags or ()), detection.scene) if label]

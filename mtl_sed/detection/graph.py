@@ -20,11 +20,11 @@ class WaveformToScores(nn.Module):
         self.silence_absent = silence_absent
         self.tasks = network.kept_tasks
         weights = torch.from_numpy(self.windowing.weights(self.windowing.frames))
-        overhang = network.settings.clip_frames - len(weights)  # a frame that only a lone clip uses
+        overhang = network.settings.clip_frames - len(weights)  # an extra frame, used only for one-clip audio
         self.weights = nn.Buffer(nn.functional.pad(weights, (0, overhang), value=1))
 
     def forward(self, waveform: Tensor) -> tuple[Tensor, ...]:
-        """(batch, samples) -> for each task, (batch, frames, classes) if it has frames, and else (batch, classes)."""
+        """Score (batch, samples). Each task gives (batch, frames, classes) if it has frames, else (batch, classes)."""
         windowing, settings = self.windowing, self.network.settings
         samples, clip_samples = waveform.shape[1], settings.features.clip_samples
         covering = (samples + windowing.frame_samples - 1) // windowing.frame_samples
@@ -56,7 +56,7 @@ class WaveformToScores(nn.Module):
         return tuple(outputs)
 
     def _stitched(self, scores: Tensor, ceilings: Tensor | None, places: Tensor, frames: int | torch.SymInt) -> Tensor:
-        """From (batch, windows, frames, classes). `places` sends each window's padding to one frame past the end."""
+        """Stitch scores of (batch, windows, frames, classes). `places` maps padding to one frame past the end."""
         index = places[None, :, :, None].expand_as(scores).flatten(1, 2)
         empty = scores.new_zeros(scores.shape[0], frames + 1, scores.shape[3])
 

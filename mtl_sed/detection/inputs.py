@@ -9,9 +9,9 @@ from mtl_sed.io.recordings import recordings_under
 
 
 def find_audio(paths: Iterable[str | Path]) -> dict[Path, str]:
-    """Each file once, with its name in the output: its path from the folder that holds everything named.
+    """Map each audio file to its name in the output, which is its path from the inputs' common parent folder.
 
-    A folder that cannot be listed counts as a file, so that it is reported as a broken file is.
+    A folder that cannot be listed is included as if it were a file, so that it is reported like a broken file.
     """
     files: dict[Path, Path] = {}
     folders = set()
@@ -27,10 +27,10 @@ def find_audio(paths: Iterable[str | Path]) -> dict[Path, str]:
 
 
 def _absolute(path: Path) -> Path:
-    """Without `..`, and with links under their own names."""
+    """Return the absolute path without `..`, leaving symbolic links unresolved."""
     return Path(os.path.normpath(path.absolute()))
 
 
 def printable(text: str) -> str:
-    """With the bytes of a name that is not UTF-8 as escapes."""
+    """Replace the bytes of a file name that are not valid UTF-8 with backslash escapes."""
     return os.fsencode(text).decode(errors="backslashreplace")

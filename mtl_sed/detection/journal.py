@@ -1,6 +1,7 @@
 """The record of a command's finished recordings, from which it resumes.
 
-Its first line has the settings. Each further one tells that a recording's files are being written, or holds its result.
+The first line holds the settings. Each further line says that a recording's files are being written, or holds its
+result.
 """
 
 import json
@@ -24,11 +25,11 @@ START_OVER = "To start over, give --overwrite in place of --resume"
 class Entry(NamedTuple):
     name: str
     path: str
-    stamp: list[int] | None = None  # of the audio
+    stamp: list[int] | None = None  # the audio file's fingerprint
     result: dict[str, Any] | None = None  # None until the recording is done
 
     def describes(self, audio: Path) -> bool:
-        """Whether it has the result for the file as that is now."""
+        """Tell whether this entry has a result, and the audio file has not changed since."""
         return self.result is not None and self.stamp == _stamp(audio)
 
     def detection(self, classes: tuple[str, ...]) -> Detection:
@@ -40,13 +41,13 @@ class Entry(NamedTuple):
 
 class Journal:
     def __init__(self, path: Path | None, settings: Mapping[str, object], files: Mapping[str, Path]) -> None:
-        """With no `path` it records nothing. `files` has each recording by its name."""
+        """Without a `path`, nothing is recorded. `files` maps each recording's name to its audio file."""
         self._path, self._files = path, files
         self._header = json.dumps({"version": FORMAT_VERSION, **settings})
         self._has_started = False
 
     def read(self) -> list[Entry] | None:
-        """Each recording's last entry, in the order of the results. None if there is no record."""
+        """Return each recording's last entry, in the order of writing, or None if there is no journal."""
         if not (self._path and self._path.is_file()):
             return None
         try:
@@ -97,7 +98,7 @@ class Journal:
 
     @staticmethod
     def _whole_lines(path: Path) -> Iterator[bytes]:
-        """A kill may have cut the last one short."""
+        """Yield only complete lines, since the last one may have been cut short when the process was killed."""
         with path.open("rb") as file:
             yield from (line for line in file if line.endswith(b"\n"))
 

@@ -23,13 +23,13 @@ GATHERED_SECONDS = 0.1  # Without a delay, shorter chunks are gathered, so that 
 
 
 class _Pace(NamedTuple):
-    step: float  # seconds of new audio for which the work is done
-    context: float  # seconds that the network hears after a frame, at least
+    step: float  # seconds of new audio between two runs of the network
+    context: float  # the least audio, in seconds, that the network gets after a frame
     lag: int | None  # frames that the decoder sees after an event
 
     @classmethod
     def within(cls, delay: float, frames: LiveFrames) -> "_Pace":
-        """The three get equal shares of what the frames' length leaves of the delay, as far as a window allows."""
+        """Share the delay, minus fixed costs, equally among the three fields. `lag` gets what a window cannot hold."""
         fixed = frames.rounding_seconds + SHORTEST_LAG * frames.frame_seconds
         shortest = max(SHORTEST_DELAY, math.ceil(10 * (fixed + 3 * frames.frame_seconds)) / 10)
         if not isinstance(delay, numbers.Real) or not shortest <= delay < math.inf:
@@ -41,7 +41,7 @@ class _Pace(NamedTuple):
 
 
 class EventStream:
-    """`Detector.stream` makes one. Times count from its first sample.
+    """Detects events in live audio. `Detector.stream` makes one. Times count from the stream's first sample.
 
     stream = detector.stream(sample_rate=44100)
     for chunk in microphone:
@@ -75,7 +75,7 @@ class EventStream:
 
     @property
     def seconds(self) -> float:
-        """Of the audio so far."""
+        """The length of the audio received so far."""
         return self._received / self._rate
 
     def push(self, samples: np.ndarray | Tensor) -> list[DetectedEvent]:
@@ -91,7 +91,7 @@ class EventStream:
             return []
         waiting, events = np.concatenate(self._waiting), []
         while len(waiting) >= self._step:
-            # In a hurry the steps decide the events, so they must not depend on the chunks.
+            # With a delay, the events depend on the steps, so the steps must not depend on the chunks' sizes.
             size = self._step if self._pace.lag else block_frames(self._rate, waiting.shape[1])
             events += self._advance(mix_down(waiting[:size], "the stream"), is_last=False)
             waiting = waiting[size:]
@@ -104,7 +104,7 @@ class EventStream:
         return [] if is_done else self._advance(mix_down(np.concatenate(self._waiting), "the stream"), is_last=True)
 
     def _checked(self, samples: np.ndarray | Tensor) -> np.ndarray:
-        """A copy as (frames, channels), since a sound card's driver reuses its buffer."""
+        """Check the samples and return a copy as (frames, channels), since a sound card's driver reuses its buffer."""
         if self._has_ended:
             raise UserError("flush has ended this stream; call detector.stream for a new one")
         if not isinstance(samples, np.ndarray | Tensor):

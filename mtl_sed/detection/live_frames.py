@@ -17,12 +17,12 @@ from mtl_sed.scoring.averaging import RunningMean
 
 class LiveFrames(ABC):
     frame_seconds: float
-    window_seconds: float  # of the shortest window
-    rounding_seconds: float  # by which the frames that are given may fall short of those that are due
+    window_seconds: float  # the length of the shortest window
+    rounding_seconds: float  # how far the returned frames may fall short of the time that is due
 
     @abstractmethod
     def advance(self, samples: np.ndarray, due: float, is_last: bool) -> Iterator[np.ndarray]:
-        """The (frames, columns) that these mono samples settle. In a hurry, they are those up to the time `due`."""
+        """Take mono samples, and yield the scores that become final, (frames, columns). With a delay, up to `due`."""
 
 
 class _NetworkFrames(LiveFrames):
@@ -61,7 +61,7 @@ class _NetworkFrames(LiveFrames):
 
 
 class FramesAsInFile(_NetworkFrames):
-    """A frame waits for a window's length, since the audio might end and its last window reach back that far."""
+    """Gives the same scores as a file would. A frame waits one window, in case the last window moves back over it."""
 
     def __init__(self, pipeline: Pipeline, rate: float) -> None:
         super().__init__(pipeline, rate)
@@ -77,7 +77,7 @@ class FramesAsInFile(_NetworkFrames):
 
 
 class HurriedFrames(_NetworkFrames):
-    """Each call scores the window that ends now."""
+    """Scores with little delay: each call to `advance` scores the window that ends at the newest sample."""
 
     def __init__(self, pipeline: Pipeline, rate: float) -> None:
         super().__init__(pipeline, rate)
@@ -101,7 +101,7 @@ class HurriedFrames(_NetworkFrames):
 
 
 class MeanFrames(LiveFrames):
-    """An ensemble's."""
+    """The mean of the live frame scores of an ensemble's members."""
 
     def __init__(self, members: Sequence[LiveFrames]) -> None:
         self._members = members

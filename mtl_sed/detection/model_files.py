@@ -19,7 +19,7 @@ MODEL_FILES = (DESCRIPTION_FILE, WEIGHTS_FILE, ENCODER_FILE)
 
 
 def model_folder(path: Path) -> Path:
-    """From a run folder or its `model/`."""
+    """Return the folder with the model's files, given a run folder or its `model/`."""
     for folder in (path, path / "model"):
         if (folder / DESCRIPTION_FILE).is_file():
             return folder
@@ -32,7 +32,7 @@ def is_ensemble(model: Path) -> bool:
 
 
 def model_digest(path: Path) -> list[str]:
-    """The same for a copy of the model. A description holds the digests of its weights, from format 4 on."""
+    """Return digests that identify a model wherever it is copied. From format 4, descriptions cover the weights."""
     folder = model_folder(path)
     descriptions = [folder / DESCRIPTION_FILE, *sorted(folder.glob(f"members/**/{DESCRIPTION_FILE}"))]
     older = [file for file in descriptions if not (is_ensemble(file.parent) or read_json(file).get("weights_digest"))]
@@ -46,8 +46,8 @@ def require_single(path: Path) -> None:
 
 
 def save_weights(layers: nn.Module, path: Path) -> str:
-    """Returns the file's digest."""
-    # Each is copied, since the file format refuses weights that are tied.
+    """Save the layers' weights, and return the file's digest."""
+    # Each tensor is copied, since the file format refuses tied weights.
     state = layers.state_dict()
     weights = {name: t.to("cpu", copy=True, memory_format=torch.contiguous_format) for name, t in state.items()}
     with replacing(path) as draft:

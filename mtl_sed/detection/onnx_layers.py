@@ -12,7 +12,7 @@ from mtl_sed.nn.network import Network
 
 
 def exportable(network: Network) -> Network:
-    """In plain layers. It shares the network's parameters, and leaves it as it is."""
+    """Return a copy of the network in plain layers. The copy shares its parameters; the original is unchanged."""
     plain = use_plain_forms(copy.deepcopy(network, {id(parameter): parameter for parameter in network.parameters()}))
     for parent in list(plain.modules()):
         for name, layer in list(parent.named_children()):

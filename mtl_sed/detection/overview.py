@@ -13,7 +13,7 @@ class Overview:
         self._frames_a_column = 1
 
     def add(self, start: int, mels: np.ndarray) -> None:
-        """Magnitudes (bands, frames), from the input frame `start` on."""
+        """Add mel magnitudes, (bands, frames), that begin at the input frame `start`."""
         frames = start + np.arange(mels.shape[1])
         while frames[-1] >= MOST_COLUMNS * self._frames_a_column:
             merged = np.maximum(self._peaks[:, ::2], self._peaks[:, 1::2])
@@ -23,5 +23,5 @@ class Overview:
         self._peaks[:, columns] = np.maximum(self._peaks[:, columns], np.maximum.reduceat(mels, firsts, 1))
 
     def magnitudes(self, frames: int) -> np.ndarray:
-        """The columns of the first `frames`."""
+        """Return the columns that cover the first `frames` input frames."""
         return self._peaks[:, : -(-frames // self._frames_a_column)]

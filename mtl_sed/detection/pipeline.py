@@ -28,18 +28,19 @@ from mtl_sed.scoring.predictions import ClipOutput
 
 Source = Callable[[], AbstractContextManager[Stream]]
 
-# In the first block's map, which is the largest. Past 32 MB, a CPU's allocator takes fresh pages for every batch.
+# Elements in a batch's first feature map, which is its largest. Past 32 MB, a CPU's allocator takes fresh pages for
+# every batch.
 BATCH_ELEMENTS = {"cpu": 6_000_000, "gpu": 128_000_000}
-WEIGHTS_AN_ELEMENT = 4  # at most, since a batch also pays for reading the weights
+WEIGHTS_AN_ELEMENT = 4  # the most weights per batch element, since each batch also pays for reading the weights
 LARGEST_BATCH = 64
-MOST_AT_ONCE = 4  # batches on a CPU, each of which takes memory and its turns at the GIL
+MOST_AT_ONCE = 4  # batches that run at once on a CPU; each takes memory and competes for the GIL
 MOST_SCORE_BYTES = 400_000_000
 PROGRESS_FORMAT = "{l_bar}{bar}| {elapsed}<{remaining}"
 
 
 class _Batch(NamedTuple):
     windows: list[tuple[Recording, Window]]
-    finished: list[Recording]  # which have no window in a later batch
+    finished: list[Recording]  # the recordings that have no window in a later batch
     unfinished: Recording | None
     sources_read: float
 
@@ -55,7 +56,7 @@ class Pipeline:
     network: Network
     post_processing: PostProcessing
     front_end: MelMagnitudes
-    score: Callable[[Tensor, Tensor, Tensor | None], list[ClipOutput]]  # from mels, audible frames and encoded ones
+    score: Callable[[Tensor, Tensor, Tensor | None], list[ClipOutput]]  # takes mels, `audible` and encoded frames
     encoder: Callable[[np.ndarray], Tensor] | None = None  # from a window's samples to its encoded frames
     limits_scores: bool = True
     tracks: type[RawTracks] = FrameTracks
@@ -77,7 +78,10 @@ class Pipeline:
         return sum(weight.numel() for weight in self.network.parameters())
 
     def _batches_at_once(self) -> int:
-        """A large network keeps all cores busy by itself, and other people's layers may not be safe in two threads."""
+        """Return how many batches to score in parallel.
+
+        A large network keeps all cores busy by itself, and other people's layers may not be thread-safe.
+        """
         has_other_layers = self.encoder or any(targets_in(self.network.settings.model_dump()))
         is_large = self._weights // WEIGHTS_AN_ELEMENT > BATCH_ELEMENTS["cpu"]
         if has_other_layers or is_large or not self.front_end.window.is_cpu:
@@ -85,7 +89,7 @@ class Pipeline:
         return max(count for count in range(1, MOST_AT_ONCE + 1) if torch.get_num_threads() % count == 0)
 
     def run(self, sources: Sequence[Source], scores: bool, overview: bool, progress: bool) -> Iterator[Piece]:
-        """An outcome for each source, in order, as soon as its last window is scored. Undecoded frames come first."""
+        """Yield each source's result in order, once its last window is scored, preceded by any undecoded scores."""
         bar = tqdm(None, "Detecting", len(sources), False, bar_format=PROGRESS_FORMAT, delay=2, disable=not progress)
         with bar:
             for batch, scored in self._scored(self._batches(sources, scores, overview)):
@@ -100,7 +104,7 @@ class Pipeline:
                 yield from batch.unfinished.pieces(is_last=False) if batch.unfinished else ()
 
     def _batches(self, sources: Sequence[Source], scores: bool, overview: bool) -> Iterator[_Batch]:
-        """The last one may be empty."""
+        """Yield batches of the sources' windows. The last batch may be empty."""
         windows: list[tuple[Recording, Window]] = []
         finished: list[Recording] = []
         for index, source in enumerate(sources):
@@ -114,21 +118,21 @@ class Pipeline:
         yield _Batch(windows, finished, None, len(sources))
 
     def _scored(self, batches: Iterator[_Batch]) -> Iterator[tuple[_Batch, list[Scored]]]:
-        """Several at once, unless there are so few that a core would stand idle."""
+        """Score several batches in parallel, unless there are so few that a core would stand idle."""
 
         def score(batch: _Batch) -> tuple[_Batch, list[Scored]]:
             return batch, self.score_batch([window for _, window in batch.windows]) if batch.windows else []
 
         workers = self._batches_at_once()
         first = list(islice(batches, 2 * workers)) if workers > 1 else []
-        if len(first) < 2 * workers or not are_thread_safe():  # Asking that starts Numba's threads.
+        if len(first) < 2 * workers or not are_thread_safe():  # This call starts Numba's threads.
             yield from map(score, chain(first, batches))
             return
         with sharing_cores(workers, workers) as parallel_map:
             yield from parallel_map(score, chain(first, batches))
 
     def _windows(self, source: Source, recording: Recording, scores: bool) -> Iterator[tuple[Window, float]]:
-        """A failure to read ends the windows, and becomes the recording's outcome."""
+        """Yield each window and the share of the source read so far. A read error is stored in `recording.error`."""
         settings = self.network.settings
         columns = sum(len(task.classes) for task in self.network.tasks.values() if task.has_frames)
         score_bytes_a_second = scores * 4 * columns / settings.frame_seconds
@@ -146,7 +150,7 @@ class Pipeline:
             recording.error = UserError(str(error))
 
     def score_batch(self, windows: Sequence[Window]) -> list[Scored]:
-        """It changes nothing, so that any thread may call it."""
+        """Score the windows. This changes no state, so any thread may call it."""
         mels = self._mels([torch.from_numpy(window.samples) for window in windows])
         audible = torch.arange(self.network.settings.clip_frames) < torch.tensor([[w.frames] for w in windows])
         overflows = mels.isnan().any((1, 2)).tolist()
@@ -156,7 +160,7 @@ class Pipeline:
         return list(map(Scored, mels, outputs, map(_problem, outputs, overflows)))
 
     def _mels(self, clips: Sequence[Tensor]) -> Tensor:
-        """A CPU takes the clips one by one, which keeps them in its cache. A GPU takes them together."""
+        """Compute the clips' mels: one by one on a CPU, which keeps them in its cache, and together on a GPU."""
         if (like := self.front_end.window).is_cpu:
             return torch.stack([as_stored(self.front_end(clip)) for clip in clips])
         padded = like.new_zeros(len(clips), self.network.settings.features.clip_samples)

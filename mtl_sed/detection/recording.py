@@ -18,7 +18,7 @@ from mtl_sed.scoring.predictions import ClipOutput
 
 
 class Recording:
-    """A clip task's scores are the mean of its windows' if its classes are exclusive, and else the highest."""
+    """Pools windows' scores. A clip task takes their mean if its classes exclude one another, else their maximum."""
 
     def __init__(
         self, network: Network, post_processing: PostProcessing, scores: bool, overview: bool, tracks: type[RawTracks]
@@ -48,7 +48,7 @@ class Recording:
             self._overview.add(window.start * self._settings.time_stride, mels.float().numpy(force=True))
 
     def pieces(self, is_last: bool) -> Iterator[Piece]:
-        """Any frames that wait, and at the end its outcome."""
+        """Yield any frame scores that are waiting, and with `is_last` the recording's result or error."""
         outcome = [self._outcome()] if is_last else []
         yield from self._tracks.drained() if self._tracks else ()
         yield from outcome

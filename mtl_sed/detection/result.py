@@ -14,14 +14,14 @@ EVENTS, BOUNDARIES = "events", "boundaries"
 
 
 def scores_name(task: str) -> str:
-    """What JSON and ONNX call a task's scores."""
+    """Return the name of a task's scores in JSON and ONNX output."""
     return {EVENTS: "frame_scores", BOUNDARIES: "boundary_scores", "tags": "tag_scores"}.get(task, f"{task}_scores")
 
 
 def clip_labels(
     scores: Mapping[str, Mapping[str, float]], threshold: float
 ) -> tuple[str | None, tuple[str, ...] | None]:
-    """The scene and the tags, from the scores by task and class. Each is None without its task."""
+    """Return the scene and the tags, given scores by task and class. Either is None if the model lacks that task."""
     scenes, tags = scores.get("scene", {}), scores.get("tags", {})
     passing = tuple(tag for tag, score in tags.items() if score > threshold)
     return max(scenes, key=scenes.__getitem__, default=None), passing if tags else None
@@ -36,16 +36,16 @@ class DetectedEvent(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Detection(Sequence[DetectedEvent]):
-    """The sequence of events, by onset, with all else that the model tells."""
+    """A recording's events as a sequence, sorted by onset. The model's other outputs are attributes."""
 
     events: tuple[DetectedEvent, ...]
     seconds: float
     scene: str | None
     tags: tuple[str, ...] | None  # a tagger's classes that pass the threshold
     clip_scores: dict[str, dict[str, float]] = field(repr=False)  # by task and class, for the tasks without frames
-    classes: tuple[str, ...] = field(repr=False)  # of events
+    classes: tuple[str, ...] = field(repr=False)  # the classes of the events task
     frame_seconds: float = field(repr=False)
-    frame_scores: np.ndarray | None = field(repr=False)  # (frames, classes), as they are thresholded
+    frame_scores: np.ndarray | None = field(repr=False)  # (frames, classes), after post-processing
     boundary_scores: np.ndarray | None = field(repr=False)  # (frames, 2 + 2 * classes)
     overview: np.ndarray | None = field(repr=False)  # (bands, columns) in decibels
 
@@ -58,7 +58,7 @@ class Detection(Sequence[DetectedEvent]):
         return self.clip_scores.get("tags", {})
 
     def only(self, classes: Collection[str]) -> "Detection":
-        """With the events, tags and frame scores of these classes alone."""
+        """Return a copy with the events, tags and frame scores of these classes only."""
         kept = [index for index, label in enumerate(self.classes) if label in classes]
         edges = [0, 1, *(2 + 2 * index + edge for index in kept for edge in (0, 1))]
         tag_scores = {tag: score for tag, score in self.tag_scores.items() if tag in classes}
@@ -73,10 +73,10 @@ class Detection(Sequence[DetectedEvent]):
         )
 
     def as_output(self) -> ClipOutput:
-        """Its scores, as if the recording were one clip."""
+        """Return the scores as if the recording were one clip."""
         by_task = {task: np.array(list(scores.values())) for task, scores in self.clip_scores.items()}
         if self.frame_scores is not None:
-            by_task = {EVENTS: self.frame_scores.max(0)} | by_task  # which silences nothing further
+            by_task = {EVENTS: self.frame_scores.max(0)} | by_task  # a cap that silences no frame
         return ClipOutput(self.frame_scores, by_task, self.boundary_scores)
 
     def __len__(self) -> int:
@@ -86,5 +86,5 @@ class Detection(Sequence[DetectedEvent]):
         return self.events[index]
 
 
-# Of a recording: its next raw scores as (frames, columns), or the outcome that follows them all.
+# What a detector yields for a recording: its next raw scores as (frames, columns), or finally its result or error.
 Piece = np.ndarray | Detection | UserError

@@ -14,7 +14,7 @@ ROWS_AT_ONCE = 1024
 
 
 def write_scores(detection: Detection, path: Path) -> None:
-    """Nine digits keep a float32 exact, so that scores near 1 keep their order."""
+    """Write the frame scores as a table. Nine digits keep a float32 exact, so that scores near 1 keep their order."""
     scores = detection.frame_scores
     assert scores is not None
     edges = np.minimum(np.arange(len(scores) + 1) * detection.frame_seconds, detection.seconds)

@@ -1,6 +1,6 @@
-"""The part of an exported model's decoder that joins its settings to the package's own kernels.
+"""The part of an exported model's decoder that passes its settings to the package's own kernels.
 
-`decoder_source` copies what a model needs of this file and of theirs into a file that needs only NumPy.
+`decoder_source` copies what a model needs of this file and of those kernels into a file that needs only NumPy.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,7 +16,7 @@ Run = tuple[int, float, float, float]  # the class, the onset and offset in fram
 
 
 def by_median(scores: np.ndarray, boundaries: np.ndarray | None, settings: dict[str, Any]) -> Iterator[Run]:
-    """Runs of frames whose filtered scores are above the threshold."""
+    """Yield the runs of frames whose median-filtered scores are above the threshold."""
     for row, (length, threshold) in enumerate(zip(settings["median_frames"], settings["thresholds"], strict=True)):
         filtered = median_filter(scores[row], np.array([0, scores.shape[1]]), length)
         edges = np.flatnonzero(np.diff(filtered > threshold, prepend=False, append=False))
@@ -25,14 +25,14 @@ def by_median(scores: np.ndarray, boundaries: np.ndarray | None, settings: dict[
 
 
 def by_boxes(scores: np.ndarray, boundaries: np.ndarray | None, settings: dict[str, Any]) -> Iterator[Run]:
-    """Change-point bounding boxes (Ebbers et al., 2024)."""
+    """Yield the change-point bounding boxes (Ebbers et al., 2024)."""
     for row, (half_window, rule) in enumerate(settings["boxes"]):
         for first, stop, total in boxes_in(scores[row], half_window, Rule(*rule)).tolist():
             yield row, first, stop, total / (stop - first)
 
 
 def by_paths(scores: np.ndarray, boundaries: np.ndarray | None, settings: dict[str, Any]) -> Iterator[Run]:
-    """The best path through the frames (Viterbi), for each group of classes that share one."""
+    """Yield the events on the best path through the frames (Viterbi), for each group of classes that shares a path."""
     for first, stop, onsets, offsets in settings["groups"]:
         edges, bounds = edge_scores(boundaries, onsets, offsets), np.array([0, scores.shape[1]])
         found = paths_in(scores[first:stop], *edges, bounds, settings["path_numbers"])

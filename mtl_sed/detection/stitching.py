@@ -14,7 +14,8 @@ class Stitcher:
     def add(self, start: int, scores: np.ndarray, weights: np.ndarray, ceiling: np.ndarray | float) -> np.ndarray:
         """Take a window's (frames, classes), and return the finished frames before it.
 
-        A frame's ceiling is the highest of its windows', since one of them may hear only the end of an event.
+        Each frame is capped at the highest `ceiling` of its windows, since one window may hold only the end of an
+        event.
         """
         finished = self.before(start)
         late = self._start - start  # A stream may have taken some of the window's frames already.
@@ -29,7 +30,7 @@ class Stitcher:
         return finished
 
     def before(self, frame: int) -> np.ndarray:
-        """Give up the frames before this one, which no later window can then change."""
+        """Remove and return the frames before `frame`, which no later window can then change."""
         finished = self.rest()[: max(0, frame - self._start)]
         done = len(finished)
         self._start += done

@@ -12,7 +12,7 @@ from mtl_sed.scoring.predictions import ClipOutput
 
 
 class RawTracks:
-    """Stitched scores that wait to be drained. Any boundary scores lie beside the classes', as further columns."""
+    """Stitches windows' scores and holds them until `drained` is called. Boundary scores are further columns."""
 
     def __init__(self, classes: Mapping[str, tuple[str, ...]], post: PostProcessing, keep_scores: bool) -> None:
         self._classes, self._edges = len(classes[EVENTS]), len(classes.get(BOUNDARIES, ()))
@@ -43,7 +43,7 @@ class RawTracks:
         return ()
 
     def take(self, stitched: np.ndarray, is_last: bool = False) -> None:
-        """The next (frames, columns)."""
+        """Receive the next stitched scores, (frames, columns)."""
         self._waiting.append(stitched)
 
     def drained(self) -> Iterator[np.ndarray]:
@@ -52,7 +52,7 @@ class RawTracks:
 
 
 class FrameTracks(RawTracks):
-    """The scores go straight on to become events."""
+    """Stitches windows' scores and decodes them into events as they arrive."""
 
     def __init__(self, classes: Mapping[str, tuple[str, ...]], post: PostProcessing, keep_scores: bool) -> None:
         super().__init__(classes, post, keep_scores)

@@ -47,11 +47,11 @@ class Windowing:
 
     @cached_property
     def longest_clip(self) -> int:
-        """In samples."""
+        """The most samples that are still treated as a single clip."""
         return self.settings.features.clip_samples + round(EXCESS_SECONDS * self.settings.features.sample_rate)
 
     def weights(self, frames: int) -> np.ndarray:
-        """A window's say in each of its frames, which fades over the overlap at both ends."""
+        """Return a window's weight in each of its frames, which fades over the overlap at both ends."""
         rising = np.arange(1, frames + 1, dtype=np.float32)
         return np.minimum(np.minimum(rising, rising[::-1]) / (self.overlap + 1), 1)
 
@@ -68,7 +68,7 @@ class Cutter:
     def __init__(self, windowing: Windowing) -> None:
         self._windowing = windowing
         self._held, self._dropped = np.empty(0, np.float32), 0
-        self._start = 0  # of the next window
+        self._start = 0  # the next window's first frame
 
     @property
     def settled(self) -> int:
@@ -85,7 +85,7 @@ class Cutter:
             self._start += windowing.step
 
     def finish(self, seconds: float) -> Iterator[Window]:
-        """The last window moves back to end with the audio, so that only a short recording is padded."""
+        """Yield the remaining windows. The last moves back to end with the audio, so only short audio is padded."""
         windowing = self._windowing
         total = frames_covering(seconds, windowing.settings.frame_seconds)
         if self._start == 0:

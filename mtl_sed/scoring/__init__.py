@@ -1,1 +1,1 @@
-"""From frame scores or detections to metrics. Nothing here needs PyTorch."""
+"""Metrics computed from frame scores or detections. Nothing here needs PyTorch."""

@@ -9,9 +9,10 @@ from mtl_sed.scoring.predictions import ClipOutput, Predictions
 
 
 class RunningMean:
-    """Of one recording's frames, on the finest among them. It holds only those that some member has yet to match.
+    """Averages several networks' frame scores for one recording as they arrive, at the highest of their frame rates.
 
-    Members may have fewer columns than others, and each column is averaged over the members that have it.
+    Only the frames that are still needed are held. The networks (members) may have different numbers of columns, and
+    each column is averaged over the members that have it.
     """
 
     def __init__(self, frame_seconds: Sequence[float]) -> None:
@@ -22,16 +23,16 @@ class RunningMean:
 
     @property
     def seconds_received(self) -> np.ndarray:
-        """From each member."""
+        """The seconds of scores that each member has sent so far."""
         return self._received * self._seconds
 
     def add(self, member: int, scores: np.ndarray) -> None:
-        """Its next (frames, columns)."""
+        """Store a member's next scores, (frames, columns)."""
         self._held[member].append(scores)
         self._received[member] += len(scores)
 
     def take(self, is_last: bool) -> Iterator[np.ndarray]:
-        """The next (frames, columns), if there are any. A frame waits for each member's frame after it."""
+        """Yield the next means, (frames, columns), if any are ready. Each needs one later frame from every member."""
         finest = self._seconds.min()
         known = int((self.seconds_received - self._seconds).min() / finest)
         stop = self._received[self._seconds.argmin()] if is_last else known
@@ -51,7 +52,7 @@ class RunningMean:
 
 
 def mean_by_task(members: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    """Each task's clip scores, over the members that have it."""
+    """Average each task's clip scores over the members that have that task."""
     tasks = dict.fromkeys(task for scores in members for task in scores)
     return {task: np.mean([scores[task] for scores in members if task in scores], 0) for task in tasks}
 
@@ -68,7 +69,7 @@ def mean_output(outputs: Sequence[ClipOutput], frame_seconds: Sequence[float]) -
 
 
 def mean_predictions(members: Sequence[Predictions], durations: dict[str, float]) -> Predictions:
-    """For the clips in `durations`, which each member has in any order."""
+    """Average the members' predictions for the clips in `durations`. Members may list the clips in any order."""
     frame_seconds, by_name = [each.frame_seconds for each in members], [each.outputs() for each in members]
     outputs = [mean_output([each[clip] for each in by_name], frame_seconds) for clip in durations]
     classes = {task: labels for each in members for task, labels in each.classes.items()}

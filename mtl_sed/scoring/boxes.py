@@ -1,9 +1,9 @@
 """Change-point bounding boxes (Ebbers et al., 2024): an event's edges are fixed first, and then it gets one score.
 
-The change at a frame's edge is the mean score over the next half window less that over the last. A candidate event
-runs from a local maximum of the change to the next minimum. So it holds the frames across which the change falls,
-which are those that score above the mean of the two frames half a window away. One pass finds and joins them,
-by this project's rule or by the published one.
+The change at a frame's edge is the mean score over the half window after it, minus that over the one before. A
+candidate event runs from a local maximum of the change to the next minimum, so its frames are those that score above
+the mean of the two frames half a window away. One pass finds the candidates and joins them into boxes, by this
+project's rule or by the published one. A gap's floor is the lowest score between two candidates.
 """
 
 from abc import abstractmethod
@@ -15,7 +15,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from mtl_sed.core.settings import Settings
 
-# What a pass remembers: the box that may yet grow, the gap after it, and the candidate after that.
+# The state of a pass is three stretches: the box that may still grow, the gap after it, and the next candidate.
 STRETCH = np.dtype([("frames", np.int64), ("total", np.float64), ("lowest", np.float64), ("peak", np.float64)])
 BOX, GAP, CANDIDATE = range(3)
 SCORE_OFFSET = 0.001  # the published rule adds it to peaks and floors, which bounds their ratio
@@ -39,7 +39,7 @@ class _Boxes(Settings):
     def rule(self) -> Rule: ...
 
     def __call__(self, values: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-        """Of clips laid end to end, (frames,): a box's mean score on its frames, and 0 between boxes."""
+        """Give each frame its box's mean score, or 0 between boxes. `values` is (frames,), with clips end to end."""
         return _painted(values, bounds, self.half_window, self.rule)
 
 
@@ -54,7 +54,7 @@ class BoxFilter(_Boxes):
 
 
 class CsebbFilter(_Boxes):
-    """The published rule, which judges each gap's floor against the peaks of its two neighbours. None is no limit."""
+    """The published rule, which compares a gap's floor with its two neighbours' peaks. A limit of None is ignored."""
 
     merge_ratio: Ratio | None
     merge_difference: PositiveFloat | None
@@ -65,7 +65,7 @@ class CsebbFilter(_Boxes):
 
 
 class BoxFinder:
-    """One class's boxes in a recording that comes a part at a time."""
+    """Finds one class's boxes in a recording whose scores arrive a part at a time."""
 
     def __init__(self, settings: _Boxes, patience: float = np.inf) -> None:
         """A box waits at most `patience` frames for the next one to join it."""
@@ -73,7 +73,7 @@ class BoxFinder:
         self._open = np.zeros(3, STRETCH)
 
     def advance(self, values: np.ndarray, new: slice, is_last: bool) -> np.ndarray:
-        """The boxes that the `new` frames settle. `values` has half a window around them, if the recording does."""
+        """Return the boxes that the `new` frames finish. `values` includes half a window around them, where it can."""
         half, rule = self._settings.half_window, self._settings.rule
         return _settled(values, new.start, new.stop, half, rule, self._open, is_last, self._patience)
 
@@ -90,7 +90,7 @@ def _painted(values: np.ndarray, bounds: np.ndarray, half: int, rule: Rule) -> n
 
 @_kernel
 def boxes_in(values: np.ndarray, half: int, rule: Rule) -> np.ndarray:
-    """Of a whole recording."""
+    """Return a whole recording's boxes, (boxes, 3): the first frame, the stop, and the sum of scores."""
     return _settled(values, 0, len(values), half, rule, np.zeros(3, STRETCH), True, np.inf)
 
 
@@ -98,7 +98,7 @@ def boxes_in(values: np.ndarray, half: int, rule: Rule) -> np.ndarray:
 def _settled(
     values: np.ndarray, first: int, stop: int, half: int, rule: Rule, parts: np.ndarray, is_last: bool, patience: float
 ) -> np.ndarray:
-    """(boxes, 3): the first frame, which may lie before `values`, the stop, and the sum of scores."""
+    """Return the finished boxes, (boxes, 3): the first frame (maybe before `values`), the stop, and the score sum."""
     boxes, count = np.empty(((stop - first) // 2 + 3, 3)), 0
     box, gap, candidate = parts[BOX], parts[GAP], parts[CANDIDATE]
     for frame in range(first, stop + is_last):
@@ -130,7 +130,7 @@ def _settled(
 
 @_kernel
 def _joins(box: np.void, gap: np.void, candidate: np.void, rule: Rule) -> bool:
-    """Under the published rule, the box's peak is that of its last candidate."""
+    """Tell whether the candidate joins the box. Under the published rule, a box's peak is its last candidate's."""
     peak, floor = max(box["peak"], candidate["peak"] if candidate["frames"] else 0.0), gap["lowest"]
     if rule.is_published:
         peak, floor = peak + SCORE_OFFSET, floor + SCORE_OFFSET

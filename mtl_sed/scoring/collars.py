@@ -10,11 +10,11 @@ from mtl_sed.scoring.reference import Reference
 from mtl_sed.scoring.truth import EXCUSED_ABOVE
 
 COLLAR_SECONDS = 0.2
-OFFSET_COLLAR_SHARE = 0.2  # of the event's length, if that is more
+OFFSET_COLLAR_SHARE = 0.2  # of the event's length; the offset's collar is the larger of this and the onset's
 
 
 def count_matches(detections: Detections, reference: Reference, collar: float | None = None) -> Counts:
-    """The `collar` is in seconds, and by default DCASE's."""
+    """Count hits, misses and false alarms. `collar` is in seconds, and defaults to DCASE's."""
     counts = Counts()
     for clip, truth in reference.events.items():
         missed, false = unmatched(truth, detections.get(clip, ()), reference.gaps.get(clip), collar)
@@ -28,7 +28,7 @@ def count_matches(detections: Detections, reference: Reference, collar: float | 
 def unmatched(
     truth: Sequence[Event], found: Sequence[Event], gaps: Gaps | None, collar: float | None
 ) -> tuple[list[Event], list[Event]]:
-    """A clip's events that are missed, and its detections that are false."""
+    """Return one clip's missed events and its false detections."""
     truth, found = sorted(truth), sorted(found)
     pairs = dict(_matched([_trimmed(each, gaps) for each in found] if gaps else found, truth, collar or COLLAR_SECONDS))
     hit, false = set(pairs.values()), [each for index, each in enumerate(found) if index not in pairs]
@@ -37,19 +37,19 @@ def unmatched(
 
 
 def is_excused(detection: Event, gaps: Gaps | None) -> bool:
-    """Whether it lies mostly where its class is unknown."""
+    """Tell whether a detection lies mostly where its class is unknown, and so does not count as false."""
     label, onset, offset = detection
     return gaps is not None and seconds_in(gaps[label], onset, offset) > EXCUSED_ABOVE * (offset - onset)
 
 
 def _trimmed(detection: Event, gaps: Gaps) -> Event:
-    """An event that is marked up to a gap may go on in it, so an edge in a gap moves to the end of the known time."""
+    """Trim a detection's ends to the time in which its class is known, since the event may continue unlabelled."""
     known = without([detection[1:]], gaps[detection.label])
     return detection._replace(onset=known[0][0], offset=known[-1][1]) if known else detection
 
 
 def _matched(found: Sequence[Event], truth: Sequence[Event], collar: float) -> Iterator[tuple[int, int]]:
-    """The pairs of a detection and an event in a largest matching of two sorted lists, by their places.
+    """Yield the (detection, event) index pairs of a largest matching between two sorted lists.
 
     Events of one class do not overlap, so a detection that is too early for one event is too early for all later
     ones, and the same holds for an event. Taking the earliest pair that fits is then as good as any search.
@@ -64,7 +64,7 @@ def _matched(found: Sequence[Event], truth: Sequence[Event], collar: float) -> I
 
 
 def _compare(detection: Event, event: Event, collar: float) -> int:
-    """0 if they match, -1 if the detection comes too early or has an earlier class, and otherwise 1."""
+    """Return 0 for a match, -1 if the detection is too early or its class sorts first, and otherwise 1."""
     if detection.label != event.label:
         return -1 if detection.label < event.label else 1
     if abs(detection.onset - event.onset) > collar:

@@ -1,4 +1,4 @@
-"""Scores that follow from counts, so that folds pool by addition (Tonami et al., Equations 13 to 19)."""
+"""Metrics computed from counts, so that folds can be pooled by addition (Tonami et al., Equations 13 to 19)."""
 
 import math
 from collections import Counter
@@ -19,12 +19,12 @@ from mtl_sed.scoring.reference import Reference
 FRAME_SECONDS = 0.02
 SEGMENT_SECONDS = 1.0
 EDGE_TOLERANCE = 1e-6  # of a segment: 0.06 / 0.02 must be 3, and not a little less
-Run = tuple[str, int, int]  # a class, the first of some segments in a row, and the one after them
+Run = tuple[str, int, int]  # a class, the first of some consecutive segments, and the segment after the last
 
 
 @dataclass
 class Counts:
-    """Of units, such as frames, events or clips, in which each class is present or detected."""
+    """Hits, false alarms and misses for each class, counted in some unit such as frames, events or clips."""
 
     hits: Counter[str] = field(default_factory=Counter)
     false_alarms: Counter[str] = field(default_factory=Counter)
@@ -33,7 +33,7 @@ class Counts:
 
     @classmethod
     def of(cls, detected: np.ndarray, present: np.ndarray, classes: Sequence[str]) -> "Counts":
-        """From booleans, (units, classes)."""
+        """Count the outcomes in two boolean arrays, each (units, classes)."""
         outcomes = (detected & present, detected & ~present, present & ~detected)
         hits, false_alarms, misses = (Counter(dict(zip(classes, o.sum(0).tolist(), strict=True))) for o in outcomes)
         return cls(hits, false_alarms, misses, int(np.maximum(outcomes[1].sum(1), outcomes[2].sum(1)).sum()))
@@ -61,7 +61,7 @@ class Counts:
 
     @property
     def class_f1(self) -> dict[str, float]:
-        """Of the classes that occur."""
+        """The F1 of each class that occurs in the reference."""
         return {c: _f1(self.hits[c], self.false_alarms[c] + self.misses[c]) for c in sorted(self.present)}
 
     @property
@@ -70,7 +70,7 @@ class Counts:
 
     @property
     def class_error_rates(self) -> dict[str, float]:
-        """A class's errors over the reference units of all classes, as in that paper's Table 3."""
+        """Each class's errors, divided by the reference units of all classes (Tonami et al., Table 3)."""
         units = self.present.total()
         return {c: (self.false_alarms[c] + self.misses[c]) / units for c in sorted(self.present)}
 
@@ -82,7 +82,7 @@ def _f1(hits: int, wrong: int) -> float:
 def count_segments(
     detections: Detections, reference: Reference, seconds: float, tolerance: float = EDGE_TOLERANCE
 ) -> Counts:
-    """A class is active in each segment that one of its events touches, as in sed_eval, which has no tolerance."""
+    """Count by segments. A class is active in each segment that it touches, as in sed_eval (where tolerance is 0)."""
     counts = Counts()
     for clip, truth in reference.events.items():
         found, present = (_in_segments(events, seconds, tolerance) for events in (detections.get(clip, ()), truth))
@@ -101,7 +101,7 @@ def _in_segments(events: Iterable[tuple[str, float, float]], seconds: float, tol
 
 
 def _where_known(found: list[Run], present: list[Run], gaps: Gaps, seconds: float) -> list[Run]:
-    """A segment that a gap touches is unknown, unless the class is marked in it."""
+    """Remove from `found` the segments that touch a gap in the labels, unless the class is labelled in them."""
     hidden = ((label, *gap) for label in {label for label, _, _ in found} for gap in gaps[label])
     unknown = [Unknown(first, stop, label) for label, first, stop in _in_segments(hidden, seconds, EDGE_TOLERANCE)]
     in_segments = Gaps(unknown, starmap(Event, present))
@@ -110,7 +110,7 @@ def _where_known(found: list[Run], present: list[Run], gaps: Gaps, seconds: floa
 
 
 def _add_clip(counts: Counts, found: Iterable[Run], truth: Iterable[Run]) -> None:
-    """Walk from one edge of an event to the next. Between two edges, all segments count alike."""
+    """Add one clip to `counts`, stepping from edge to edge, since all segments between two edges count the same."""
     edges: list[tuple[int, str, int, int]] = []  # the segment, the class, the change in its detections and its events
     for events, detected, present in ((found, 1, 0), (truth, 0, 1)):
         for label, first, stop in events:
@@ -133,7 +133,7 @@ def _add_clip(counts: Counts, found: Iterable[Run], truth: Iterable[Run]) -> Non
 
 
 def average_precision(scores: np.ndarray, present: np.ndarray) -> float:
-    """The mean, over the clips that have the class, of the precision at that clip's score. Both are (clips,)."""
+    """Return the precision at each positive clip's score, averaged over those clips. Both arrays are (clips,)."""
     ranked, positives = np.sort(scores), np.sort(scores[present])
     found = len(positives) - np.searchsorted(positives, positives)
     return float(np.mean(found / (len(ranked) - np.searchsorted(ranked, positives))))

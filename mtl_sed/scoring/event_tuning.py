@@ -21,13 +21,13 @@ from mtl_sed.scoring.reference import Reference
 FRAME_WEIGHTS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0, 2.0)
 LEVELS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
 BOUNDARY_LEVELS = (0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)
-EVENT_WEIGHT = 4  # of the frames of a typical event together, beside a boundary, before any search
-FEWEST_GAINED = 2  # events, by which a change has to raise the score
+EVENT_WEIGHT = 4  # the initial weight of all of a typical event's frames together, relative to one boundary
+FEWEST_GAINED = 2  # A change is kept only if it raises the score by more than this many events' worth.
 ROUNDS = 3
 
 
 def suitable_collar(reference: Reference, frame_seconds: float) -> float:
-    """A fifth of the median event, as for offsets. It is at most DCASE's 200 ms, or two frames if that is more."""
+    """Return a fifth of the median event's length, but at most DCASE's 200 ms, or two frames if that is longer."""
     collar = min(OFFSET_COLLAR_SHARE * _median_seconds(reference), max(COLLAR_SECONDS, 2 * frame_seconds))
     return float(f"{collar:.2g}")
 
@@ -35,11 +35,12 @@ def suitable_collar(reference: Reference, frame_seconds: float) -> float:
 def with_paths(
     post: PostProcessing, predictions: Predictions, reference: Reference, collar: float | None
 ) -> PostProcessing:
-    """Decoding by paths, with settings that follow from the labels alone."""
+    """Return `post` set to decode by best path (Viterbi), with initial settings derived from the labels alone."""
     frame_seconds = predictions.frame_seconds
     weight = EVENT_WEIGHT * frame_seconds / _median_seconds(reference)
     is_alone = overlapping_share(reference.events.values()) <= RARELY_OVERLAPPING
-    # Sets with different classes do not show whether those overlap, and cannot teach the boundaries of "any class".
+    # Label sets with different classes do not show whether those classes overlap, and cannot train the boundary scores
+    # that stand for "any class".
     is_alone &= not reference.has_set_without(predictions.frames.classes)
     paths = PathSettings(
         one_class_at_a_time=is_alone,
@@ -55,7 +56,7 @@ def with_paths(
 def with_tuned_paths(
     post: PostProcessing, predictions: Predictions, reference: Reference, collar: float | None
 ) -> PostProcessing:
-    """From those settings, one is changed at a time while that clearly helps."""
+    """Start from the settings of `with_paths`, and change one at a time as long as that clearly raises event F1."""
     best = with_paths(post, predictions, reference, collar)
     margin = FEWEST_GAINED / sum(map(len, reference.events.values()))
     choices = list(_choices(best, has_boundaries=predictions.boundaries is not None))
@@ -96,7 +97,7 @@ def _changed(post: PostProcessing, change: dict[str, Any]) -> PostProcessing:
 
 
 def _at_threshold(post: PostProcessing, threshold: float) -> PostProcessing:
-    """On the events' confidence."""
+    """Return `post` with one threshold on the events' confidence for all classes."""
     return post.model_copy(update={"tuned_thresholds": dict.fromkeys(post.median_frames, threshold)})
 
 

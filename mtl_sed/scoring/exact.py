@@ -1,8 +1,8 @@
 """PSDS over every threshold, in one pass over the frames.
 
-As the threshold falls, detections appear, grow and join, so a clip's possible detections form a tree with at most
-one node for each frame. A node is judged once. What it changes, compared with its children, is booked at its own
-score, and a running sum over the sorted scores then gives every operating point.
+As the threshold falls, detections appear, grow and merge, so a clip's possible detections form a tree with at most
+one node for each frame. A node is judged once. How it changes the counts, compared with its children, is recorded at
+its own score, and a running sum over the sorted scores then gives every operating point.
 
 A node can span hours, so nothing here walks over the events in one. Running totals give the seconds that they cover,
 and only the events at its two ends, which it may cover in part, are looked at one by one.
@@ -32,7 +32,7 @@ def for_each_class[Result](function: Callable[[str], Result], classes: Iterable[
 
 
 class Changes(NamedTuple):
-    """What the frames' scores add to one class's counts, as a list of the entries of a (frames, columns) table."""
+    """How one class's counts change as the threshold passes each frame's score: a sparse (frames, columns) table."""
 
     frames: np.ndarray
     columns: np.ndarray
@@ -52,9 +52,9 @@ class _Events(NamedTuple):
 
 
 class _Gaps(NamedTuple):
-    """Where one class is unknown."""
+    """The stretches in which one class's labels are unknown."""
 
-    firsts: np.ndarray  # (clips,) of each clip's gaps
+    firsts: np.ndarray  # (clips,): the index of each clip's first gap
     stops: np.ndarray
     onsets: np.ndarray
     offsets: np.ndarray
@@ -62,7 +62,7 @@ class _Gaps(NamedTuple):
 
 
 class ExactScorer:
-    """Scores any values on the frames of `layout`."""
+    """Computes exact PSDS curves for any scores that have the same clips and frames as `layout`."""
 
     def __init__(self, layout: FrameScores, reference: Reference) -> None:
         self.classes = reference.classes
@@ -85,7 +85,7 @@ class ExactScorer:
         self._reaches = np.array([truth.reaches(scenario.cttc) for scenario in SCENARIOS.values()])
 
     def curves(self, label: str, values: np.ndarray) -> dict[str, Curve]:
-        """One class's curve in each scenario, from its score in every frame."""
+        """Return one class's curve in each scenario, given its score in every frame."""
         costs, hits, _ = self._judge(label, values, itemise=False)
         changing = np.flatnonzero((costs != 0).any(0) | (hits != 0).any(0))
         order = changing[(-values[changing]).argsort()]
@@ -97,7 +97,7 @@ class ExactScorer:
         }
 
     def changes(self, label: str, values: np.ndarray) -> list[Changes]:
-        """In each scenario, from the highest score to the lowest. No amount is 0."""
+        """Return one class's non-zero changes in each scenario, ordered from the highest score to the lowest."""
         _, hits, errors = self._judge(label, values, itemise=True)
         width, by_scenario = CROSS_TRIGGERS + len(self.classes), []
         for scenario, hit in enumerate(hits):
@@ -124,7 +124,7 @@ class ExactScorer:
 
 
 def class_curves(scores: FrameScores, reference: Reference) -> dict[str, dict[str, Curve]]:
-    """Scenario -> class -> curve."""
+    """Return the curves, keyed by scenario and then by class."""
     scorer = ExactScorer(scores, reference)
     rows = dict(zip(scores.classes, scores.values, strict=True))
     curves = for_each_class(lambda label: scorer.curves(label, rows[label]), scorer.classes)
@@ -143,9 +143,9 @@ def _changes(
     column_costs: np.ndarray,
     itemise: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """How the effective false-positive rate and the events found change at each frame's score, (scenarios, frames).
+    """Return how the effective false-positive rate and the hits change at each frame's score, each (scenarios, frames).
 
-    To `itemise` is to list the errors behind that rate too, each as its scenario, node, parent and column.
+    With `itemise`, a third array lists the errors behind that rate, each as its scenario, node, parent and column.
     """
     frame_bounds, onsets, offsets = frames
     bounds, labels, event_onsets, event_offsets, seconds_before, track_firsts, by_onset = events
@@ -157,11 +157,11 @@ def _changes(
     for clip in range(len(frame_bounds) - 1):
         tree = _detection_tree(values, onsets, offsets, frame_bounds[clip], frame_bounds[clip + 1])
         nodes, parents, starts, ends = tree
-        own_first = own_stop = bounds[clip]  # of the target class's events
+        own_first = own_stop = bounds[clip]  # the index range of the target class's events
         while own_stop < bounds[clip + 1] and labels[own_stop] <= target:
             own_first += labels[own_stop] < target
             own_stop += 1
-        overlapped = np.empty((len(nodes), 2), np.int64)  # by an accepted node: the first and the stop of the events
+        overlapped = np.empty((len(nodes), 2), np.int64)  # each accepted node's range of overlapped events
         for scenario in range(len(scenarios)):
             dtc, gtc, cttc, cross_trigger_weight = scenarios[scenario]
             stop, upcoming, nearby_count = own_first, bounds[clip], 0
@@ -183,7 +183,7 @@ def _changes(
                 cost = column_costs[FALSE_POSITIVES]
                 if itemise:
                     errors.extend((scenario, node, parent, FALSE_POSITIVES))
-                # Take in the events that have begun, drop those that no longer reach, and judge the tracks of the rest.
+                # Add the events that have begun, drop those out of reach, and test the rest for cross-triggers.
                 while cross_trigger_weight and upcoming < bounds[clip + 1] and event_onsets[by_onset[upcoming]] < end:
                     nearby[nearby_count] = by_onset[upcoming]
                     nearby_count += labels[by_onset[upcoming]] != target
@@ -214,7 +214,7 @@ def _changes(
 def _overlap(
     onsets: np.ndarray, offsets: np.ndarray, seconds_before: np.ndarray, first: int, stop: int, start: float, end: float
 ) -> tuple[int, float]:
-    """The first event that overlaps the stretch from `start` to `end`, and how many of its seconds events cover.
+    """Return the first event that overlaps `start` to `end`, and how many seconds of that stretch events cover.
 
     `first` to `stop` are the events of one track that begin before `end`.
     """
@@ -234,7 +234,7 @@ def _overlap(
 def _detection_tree(
     values: np.ndarray, onsets: np.ndarray, offsets: np.ndarray, first: int, stop: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Every detection that some threshold gives: its lowest frame, its parent's (or -1), its start and its end."""
+    """List the detections that any threshold gives: each one's lowest-scoring frame, parent (or -1), start and end."""
     size = stop - first
     nodes, parents, stack = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size, np.int64)
     starts, ends, stack_starts = np.empty(size), np.empty(size), np.empty(size)
@@ -268,9 +268,9 @@ def _book_hits(
     gtc: float,
     hits: np.ndarray,
 ) -> None:
-    """Mark the scores at which one clip's events become covered, or stop being covered."""
+    """Record in `hits` the scores at which one clip's events become covered, or stop being covered."""
     nodes, parents, starts, ends = tree
-    # A node finds all events that lie inside it. The one at each of its ends gains some cover, until the parent forms.
+    # A node finds all events that lie inside it. An event at either end is partly covered, until the parent forms.
     events, frames = np.empty(4 * len(nodes), np.int64), np.empty(4 * len(nodes), np.int64)
     gains, count = np.empty(4 * len(nodes)), 0
     for index in range(len(nodes)):
@@ -300,5 +300,5 @@ def _book_hits(
 
 @_kernel
 def _is_at_least(seconds: float, required: float) -> bool:
-    """Compared in whole microseconds, as sed_scores_eval does."""
+    """Tell whether `seconds` reaches `required`, comparing whole microseconds as sed_scores_eval does."""
     return np.rint(seconds * 1e6) >= np.rint(required * 1e6)

@@ -21,7 +21,7 @@ class OperatingPoint(NamedTuple):
 
 
 def known_seconds(reference: Reference, classes: Collection[str]) -> float:
-    """In which a false alarm would show, for the class that has the fewest."""
+    """Return the seconds in which a class is known, so that false alarms can be counted: the least of any class."""
     gaps, durations = reference.gaps.items(), reference.durations
     unknown = max(sum(seconds_in(own[label], 0, durations[clip]) for clip, own in gaps) for label in classes)
     return sum(durations.values()) - unknown
@@ -30,9 +30,9 @@ def known_seconds(reference: Reference, classes: Collection[str]) -> float:
 def best_within(
     allowed: float, post: PostProcessing, validation: Evaluation, classes: Collection[str]
 ) -> OperatingPoint | None:
-    """The one threshold that finds the most events of these classes. None if no allowed threshold finds any.
+    """Return the single threshold that finds the most events with at most `allowed` false alarms, or None if none does.
 
-    Of those that tie, it takes the ones with the fewest false alarms, and of those the middle one.
+    Ties go to the thresholds with the fewest false alarms, and among those to the middle one.
     """
     points = list(_points_within(allowed, post, validation, classes))
     best = max(((point.hits, -point.false_alarms) for point in points), default=(0, 0))
@@ -43,9 +43,12 @@ def best_within(
 def _points_within(
     allowed: float, post: PostProcessing, validation: Evaluation, classes: Collection[str]
 ) -> Iterator[OperatingPoint]:
-    """Down to the first threshold with too many. Lower ones may have fewer, but only as detections run together."""
+    """Yield points from the highest threshold down, until one has too many false alarms.
+
+    Still lower thresholds may have fewer, but only because detections merge.
+    """
     events_above, reference = post.thresholding(validation.predictions), validation.reference
-    absent = set(classes) - set(reference.classes)  # which `count_intersections` passes over
+    absent = set(classes) - set(reference.classes)  # `count_intersections` ignores classes without events.
     for threshold in THRESHOLDS:
         found = events_above(np.full((len(post.median_frames), 1), threshold))
         counts = count_intersections(found, reference)

@@ -23,7 +23,7 @@ class FrameScores:
 
     @classmethod
     def join(cls, classes: Sequence[str], clips: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> "FrameScores":
-        """From each clip's frame edges (frames + 1,) and scores (frames, classes)."""
+        """Concatenate clips, each given as its frame edges (frames + 1,) and its scores (frames, classes)."""
         edges, scores = zip(*clips.values(), strict=True)
         return cls(
             tuple(clips),
@@ -41,7 +41,7 @@ class FrameScores:
         return np.repeat(np.arange(len(self.clips)), np.diff(self.bounds))
 
     def runs(self, threshold: float | np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The class, first frame and last frame of each run of frames that score above the threshold."""
+        """Return the class, first frame and last frame of each run of frames that score above the threshold."""
         active = self.values > threshold
         continues = np.zeros((len(self.classes), active.shape[1] + 1), bool)  # is a frame in its predecessor's run?
         continues[:, 1:-1] = active[:, 1:] & active[:, :-1]

@@ -19,7 +19,7 @@ PAIRS_AT_ONCE = 200_000
 
 
 def count_intersections(detections: Detections, reference: Reference) -> Counts:
-    """The events that are found and missed, and the false detections, of the reference's classes."""
+    """Count the events that are found and missed, and the false detections, for the reference's classes."""
     clips, classes = list(reference.events), reference.classes
     truth = Truth(reference, clips)
     hits, false = _judge(Spans.of(detections, clips, classes), truth, F1_CRITERION, F1_CRITERION)
@@ -29,7 +29,7 @@ def count_intersections(detections: Detections, reference: Reference) -> Counts:
 
 
 def psds_of(operating_points: Iterable[Spans], truth: Truth) -> dict[str, float]:
-    """PSDS in each scenario. Only one operating point is held at a time."""
+    """Return PSDS in each scenario. Only one operating point's detections are in memory at a time."""
     events, durations = truth.events, truth.durations
     costs = map(partial(truth.error_costs, total_seconds=durations.sum()), range(events.class_count))
     false_cost, cross_costs = map(np.array, zip(*costs, strict=True))
@@ -52,7 +52,7 @@ def psds_of(operating_points: Iterable[Spans], truth: Truth) -> dict[str, float]
 
 
 def _judge(found: Spans, truth: Truth, dtc: float, gtc: float) -> tuple[np.ndarray, Spans]:
-    """How many events of each class are found, and the detections that are false."""
+    """Return how many events of each class are found, and the detections that are false."""
     events, unknown = truth.events, truth.gaps.seconds_in(found)
     accepted = _is_covered(found, events, dtc)
     if (partly := np.flatnonzero(unknown)).size:  # These are judged by their known part.
@@ -64,11 +64,11 @@ def _judge(found: Spans, truth: Truth, dtc: float, gtc: float) -> tuple[np.ndarr
 def _cross_triggers(
     false: Spans, truth: Spans, reaches: np.ndarray, cttc: float
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The class that was detected and the class that was there, of each cross-trigger, in batches."""
+    """Yield the detected class and the true class of each cross-trigger, in batches."""
     ends = keys(false.clips, false.offsets)
     by_end = ends.argsort(kind="stable")
     firsts, stops = (ends[by_end].searchsorted(keys(truth.clips, t), "right") for t in (truth.onsets, reaches))
-    counts = stops - firsts  # of the detections that end within each event's reach
+    counts = stops - firsts  # how many detections end within each event's reach
     cuts = np.flatnonzero(np.diff(counts.cumsum() // PAIRS_AT_ONCE)) + 1
     for low, high in pairwise([0, *cuts, len(truth)]):
         events = np.repeat(np.arange(low, high), counts[low:high])
@@ -79,7 +79,7 @@ def _cross_triggers(
 
 
 def _is_covered(spans: Spans, cover: Spans, share: float) -> np.ndarray:
-    """Whether at least that share of each span lies on the `cover` of its track."""
+    """Tell for each span whether at least `share` of it lies on the spans of `cover` in the same track."""
     firsts, stops = cover.overlapping(spans)
     touched = np.flatnonzero(firsts < stops)
     firsts, stops, onsets, offsets = firsts[touched], stops[touched], spans.onsets[touched], spans.offsets[touched]
@@ -97,7 +97,7 @@ def _is_covered(spans: Spans, cover: Spans, share: float) -> np.ndarray:
 
 
 def _kahan_sum(terms: Iterable[float]) -> float:
-    """The sum that pandas gives for a group. Neither `sum` nor `math.fsum` always has the same last bit."""
+    """Sum as pandas sums a group. Neither `sum` nor `math.fsum` always gives the same last bit."""
     total = error = 0.0
     for term in terms:
         corrected = term - error

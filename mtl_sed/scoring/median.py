@@ -8,9 +8,9 @@ _kernel = numba.njit(cache=True, nogil=True, fastmath={"nnan", "nsz"})
 
 @_kernel
 def median_filter(values: np.ndarray, bounds: np.ndarray, length: int) -> np.ndarray:
-    """Of clips laid end to end, (frames,), each mirrored at its own ends. `length` is odd."""
+    """Filter clips laid end to end, (frames,), mirroring each at its own ends. `length` must be odd."""
     medians, half = np.empty_like(values), length // 2
-    window, rest = np.empty(length), np.empty(length + 1)  # sorted: all of it, and without its oldest value
+    window, rest = np.empty(length), np.empty(length + 1)  # both sorted; `rest` lacks the window's oldest value
     rest[0], rest[length] = -np.inf, np.inf
     for clip in range(len(bounds) - 1):
         first, frames = bounds[clip], bounds[clip + 1] - bounds[clip]

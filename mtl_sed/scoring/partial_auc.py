@@ -1,6 +1,6 @@
 """The partial area under each class's ROC curve on segments of 1 s, as in DCASE 2024 task 4 and sed_scores_eval.
 
-Segments between which nothing changes are scored as one piece, so long times cost no more than short ones.
+Consecutive segments in which nothing changes are scored as one piece, so the cost does not grow with their length.
 """
 
 import numpy as np
@@ -14,7 +14,7 @@ MAX_FALSE_POSITIVE_RATE = 0.1
 
 
 def partial_aucs(scores: FrameScores, reference: Reference) -> dict[str, float]:
-    """Of the classes that are present in some segments and absent from others."""
+    """Return the partial AUC of each class that is present in some segments and absent from others."""
     truth = Truth(reference, scores.clips)
     frames = Spans(1, scores.clip_of_frame(), scores.onsets.round(6), scores.offsets.round(6))
     pieces = _pieces(truth, frames)
@@ -34,7 +34,7 @@ def partial_aucs(scores: FrameScores, reference: Reference) -> dict[str, float]:
 
 
 def _pieces(truth: Truth, frames: Spans) -> Spans:
-    """Runs of whole segments with a track for each clip. No frame, event or gap ends inside a longer one."""
+    """Cut each clip into runs of whole segments. No frame, event or gap starts or ends inside a run of several."""
     clips, ends = np.arange(len(truth.durations)), np.ceil(truth.durations)
     cuts = [keys(clips, np.zeros(len(clips))), keys(clips, ends)]
     for spans in (frames, truth.events, truth.gaps):
@@ -47,7 +47,7 @@ def _pieces(truth: Truth, frames: Spans) -> Spans:
 
 
 def _area(scores: np.ndarray, positives: np.ndarray, negatives: np.ndarray) -> float:
-    """Under the ROC curve as a staircase, as a share of the most. It is not rescaled as scikit-learn's is."""
+    """Return the partial area under the ROC staircase, as a share of its maximum, without scikit-learn's rescaling."""
     order = (-scores).argsort()
     settled = np.diff(scores[order], append=-np.inf) != 0  # equal scores pass a threshold together
     found, false = (each[order].cumsum()[settled] / each.sum() for each in (positives, negatives))

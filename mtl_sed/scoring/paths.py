@@ -1,8 +1,8 @@
 """Events as the best path through the frames (Viterbi), from each class's scores and the learnt boundaries.
 
-At any frame the path is silent, or inside an event of one class. Each frame of an event earns its score's logit.
-Starting or ending an event earns where the onset or offset score has a high peak, and costs elsewhere. So a strong
-onset parts two events that touch, a brief dip does not, and an edge goes to the peak's place between the frames.
+At any frame the path is silent, or inside an event of one class. Each frame of an event adds its score's logit.
+Starting or ending an event is rewarded at a high peak of the onset or offset score, and penalised elsewhere. So a
+strong onset splits two events that touch, a brief dip does not, and an edge moves to its peak's time between frames.
 """
 
 import math
@@ -13,7 +13,7 @@ from pydantic import PositiveFloat
 
 from mtl_sed.core.settings import Probability, Settings
 
-MARGIN = 2  # frames on each side of an edge that place a peak
+MARGIN = 2  # frames that are needed on each side of an edge to locate a peak
 SURE = 1e-3  # No score counts as nearer to 0 or 1 than this.
 NO_PEAK = 0.02  # the boundary score of an edge without a peak, or of any edge for a model without boundaries
 # The best path so far that ends in each state. `past` is its last finished event, as a row of the history, and `onset`
@@ -26,12 +26,12 @@ _kernel = numba.njit(cache=True, nogil=True)
 class PathSettings(Settings):
     one_class_at_a_time: bool
     own_boundaries: bool  # whether each class follows its own onsets and offsets, or those of any class
-    frame_weight: PositiveFloat  # of a frame, beside a boundary
-    frame_level: Probability  # A frame that scores above it speaks for an event.
-    boundary_level: Probability  # And a peak above it for an edge.
+    frame_weight: PositiveFloat  # the weight of a frame's score, relative to a boundary's
+    frame_level: Probability  # A frame that scores above this level favours an event.
+    boundary_level: Probability  # A boundary peak above this level favours an onset or offset.
 
     def groups(self, classes: int) -> list[tuple[slice, int, int]]:
-        """The classes that share a path, with the columns of their onset and offset scores."""
+        """Return each group of classes that shares a path, with the columns of its onset and offset scores."""
         if self.one_class_at_a_time:
             return [(slice(0, classes), 0, 1)]
         own = self.own_boundaries
@@ -42,9 +42,9 @@ class PathSettings(Settings):
         return self.frame_weight, _logit(self.frame_level), max(self.boundary_level, 2 * NO_PEAK)
 
     def find(self, values: np.ndarray, boundaries: np.ndarray | None, bounds: np.ndarray) -> np.ndarray:
-        """From clips laid end to end: scores (classes, frames), and boundary scores (2 + 2 * classes, frames).
+        """Decode clips laid end to end, from scores (classes, frames) and boundary scores (2 + 2 * classes, frames).
 
-        Gives (events, 5): the class, the onset and offset in frames of its clip, the confidence, and the clip.
+        Returns (events, 5): the class, the onset and offset in frames of its clip, the confidence, and the clip.
         """
         found = []
         for group, onsets, offsets in self.groups(len(values)):
@@ -55,7 +55,7 @@ class PathSettings(Settings):
 
 
 class PathFinder:
-    """The same for one recording that comes a part at a time."""
+    """Does what `PathSettings.find` does, for one recording whose scores arrive a part at a time."""
 
     def __init__(self, settings: PathSettings, classes: int, patience: float = math.inf) -> None:
         """The paths may disagree about an event for `patience` frames after its end. Then the best one decides."""
@@ -66,7 +66,7 @@ class PathFinder:
     def advance(
         self, values: np.ndarray, boundaries: np.ndarray | None, new: slice, origin: int, is_last: bool
     ) -> np.ndarray:
-        """The events that the `new` frames settle. The arrays begin at frame `origin`, and include the MARGIN."""
+        """Return the events that the `new` frames finish. The arrays begin at frame `origin` and include the MARGIN."""
         found = []
         for index, (group, onsets, offsets) in enumerate(self._groups):
             (paths, history), scores = self._states[index], edge_scores(boundaries, onsets, offsets)
@@ -93,7 +93,7 @@ def _follow_best(paths: np.ndarray, history: np.ndarray, overdue: np.ndarray) ->
 
 
 def edge_scores(boundaries: np.ndarray | None, onsets: int, offsets: int) -> tuple[np.ndarray, np.ndarray]:
-    """Always of one type and layout, so that the kernels are compiled once."""
+    """Return the onset and offset scores, always in one type and layout so that the kernels are compiled once."""
     pair = np.empty((2, 0), np.float32) if boundaries is None else boundaries[[onsets, offsets]].astype(np.float32)
     return np.ascontiguousarray(pair[0]), np.ascontiguousarray(pair[1])
 
@@ -106,7 +106,7 @@ def _logit(score: float) -> float:
 
 @_kernel
 def _start(classes: int) -> np.ndarray:
-    """A path for each class, and last the silent one."""
+    """Return the initial paths: one for each class, followed by the silent one."""
     paths = np.zeros(classes + 1, PATH)
     for state in range(classes + 1):
         paths[state]["past"] = -1
@@ -116,7 +116,7 @@ def _start(classes: int) -> np.ndarray:
 
 @_kernel
 def _peak_at(scores: np.ndarray, edge: int) -> tuple[float, float]:
-    """The height of the peak that is nearest to this edge of all edges, and how far from it that lies."""
+    """Return the height of a peak within half a frame of this edge and its distance from the edge, or NO_PEAK and 0."""
     for frame in range(max(edge - 1, 1), min(edge + 1, len(scores) - 1)):
         if scores[frame] > NO_PEAK and scores[frame - 1] < scores[frame] >= scores[frame + 1]:
             # The targets are Gaussians, whose logarithms are parabolas.
@@ -141,7 +141,7 @@ def _advance(
     paths: np.ndarray,
     earlier: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The events that all paths now agree on, and the history of those that they may yet differ in."""
+    """Extend the paths. Return the events that they all agree on, and the history of those that are still undecided."""
     weight, frame_level, boundary_level = numbers
     classes, count, silent = len(values), len(earlier), paths[-1]
     history = np.empty((count + stop - first + 1, 5))

@@ -1,4 +1,4 @@
-"""From a network's scores to those that are thresholded."""
+"""Post-processing, which turns a network's scores into filtered scores and then into events."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -33,9 +33,9 @@ class PostProcessing(Settings):
     median_frames: dict[str, FilterLength]
     boxes: dict[str, BoxFilter | CsebbFilter] = Field(default_factory=dict)  # empty unless they were tuned
     silence_absent: bool  # no detection of a class in a clip whose clip score is under the threshold
-    threshold: Probability  # of the published scores, and of tags
-    tuned_thresholds: dict[str, Probability] = Field(default_factory=dict)  # at which a detector reports events
-    paths: PathSettings | None = unless_empty(lambda: None)  # finds the events, in place of a threshold
+    threshold: Probability  # for the metrics that papers report, and for tags
+    tuned_thresholds: dict[str, Probability] = Field(default_factory=dict)  # used when a detector reports events
+    paths: PathSettings | None = unless_empty(lambda: None)  # if set, finds the events in place of frame thresholds
     collar: PositiveFloat | None = unless_empty(lambda: None)  # seconds, of the event F1 that chose `paths`
 
     @model_validator(mode="after")
@@ -51,17 +51,17 @@ class PostProcessing(Settings):
         return self.model_copy(update={"method": method})
 
     def event_thresholds(self, classes: Sequence[str]) -> np.ndarray:
-        """(classes, 1)."""
+        """Return each class's tuned threshold, or `threshold` if it has none, as (classes, 1)."""
         return np.array([[self.tuned_thresholds.get(label, self.threshold)] for label in classes])
 
     def events(self, predictions: Predictions, scores: FrameScores | None = None) -> Detections:
-        """Those that `detect` reports. `scores` spares filtering them again."""
+        """Return the events that `detect` reports. Pass the filtered `scores`, if at hand, to save filtering again."""
         return self.thresholding(predictions, scores)(self.event_thresholds(predictions.frames.classes))
 
     def thresholding(
         self, predictions: Predictions, scores: FrameScores | None = None
     ) -> Callable[[np.ndarray], Detections]:
-        """From any thresholds, (classes, 1), to the events. What does not depend on them is done once."""
+        """Return a function from thresholds, (classes, 1), to events. The work that is common to all is done once."""
         if not self.paths:
             return (scores or self(predictions)).detect
         frames, frame_seconds = predictions.frames, predictions.frame_seconds
@@ -79,13 +79,13 @@ class PostProcessing(Settings):
         return above
 
     def scored_events(self, predictions: Predictions, scores: FrameScores, reference: Reference) -> Detections:
-        """A published corpus is scored at one threshold, as in the papers, unless the model decodes by paths."""
+        """Return the events to score. A published corpus uses one threshold, as papers do, unless `paths` is set."""
         return (
             self.events(predictions, scores) if self.paths or reference.whole_files else scores.detect(self.threshold)
         )
 
     def unfiltered(self) -> "PostProcessing":
-        """It only silences."""
+        """Return a copy that neither smooths scores nor decodes by paths, and so applies only `silence_absent`."""
         lengths = dict.fromkeys(self.median_frames, 1)
         return self.model_copy(update={"method": "median", "median_frames": lengths, "paths": None})
 
@@ -101,13 +101,13 @@ class PostProcessing(Settings):
         return replace(frames, values=np.stack(filtered))
 
     def with_silencing(self, predictions: Predictions) -> Predictions:
-        """With frame scores that need no clip scores any more."""
+        """Return the predictions with `silenced` frame scores, which can then be used without the clip scores."""
         if predictions.frame_scores is None:
             return predictions
         return replace(predictions, frame_scores=replace(predictions.frames, values=self.silenced(predictions)))
 
     def silenced(self, predictions: Predictions) -> np.ndarray:
-        """(classes, frames)."""
+        """Return the frame scores, (classes, frames). With `silence_absent`, each is capped at its clip's score."""
         frames = predictions.frames
         if not self.silence_absent:
             return frames.values

@@ -19,8 +19,8 @@ FRAME_ARRAYS = ("bounds", "onsets", "offsets", "values")
 
 
 class ClipOutput(NamedTuple):
-    frames: np.ndarray | None  # the events', (frames, classes), without padding
-    by_task: dict[str, np.ndarray]  # (classes,)
+    frames: np.ndarray | None  # the events task's scores, (frames, classes), without padding
+    by_task: dict[str, np.ndarray]  # each task's clip scores, (classes,)
     boundaries: np.ndarray | None = None  # (frames, 2 + 2 * classes)
 
     @property
@@ -35,7 +35,7 @@ class Predictions:
     classes: Mapping[str, tuple[str, ...]]  # of each task
     clip_scores: Mapping[str, np.ndarray]  # of each task, (clips, classes)
     frame_scores: FrameScores | None  # of the events task
-    frame_seconds: float = math.nan  # which format 1 lacks
+    frame_seconds: float = math.nan  # NaN for a file of format 1, which does not store it
     boundaries: np.ndarray | None = None  # (2 + 2 * classes, frames), for the same frames
 
     @property
@@ -45,12 +45,12 @@ class Predictions:
         return self.frame_scores
 
     def chosen(self, task: str, threshold: float = 0.5) -> np.ndarray:
-        """(clips, classes): each clip's best scene, or its classes that pass the threshold."""
+        """Mark each clip's best scene, or for other tasks its classes above the threshold, as (clips, classes)."""
         scores = self.clip_scores[task]
         return np.eye(scores.shape[1], dtype=bool)[scores.argmax(1)] if task == "scene" else scores > threshold
 
     def outputs(self) -> dict[str, ClipOutput]:
-        """Each clip's own scores, by its name."""
+        """Return each clip's scores, keyed by the clip's name."""
         frames, outputs = self.frame_scores, {}
         for index, clip in enumerate(self.clips):
             span = frames.frames_of(index) if frames else None
@@ -69,7 +69,7 @@ class Predictions:
         classes: Mapping[str, tuple[str, ...]],
         frame_seconds: float,
     ) -> "Predictions":
-        """`outputs` are in the order of `durations`. A clip's last frame ends where its audio does."""
+        """Collect `outputs`, which are in the order of `durations`. A clip's last frame ends where its audio does."""
         timed = {}
         for (name, seconds), output in zip(durations.items(), outputs, strict=True):
             if not all(np.isfinite(scores).all() for scores in output.by_task.values()):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-MAX_FALSE_POSITIVES = 100.0  # an hour
+MAX_FALSE_POSITIVES = 100.0  # per hour
 INSTABILITY_WEIGHT = 1.0
 THRESHOLDS = tuple(percent / 100 for percent in range(1, 100, 2))
 
@@ -21,7 +21,7 @@ SCENARIOS = {"psds1": Scenario(0.7, 0.7, 0.3, 0.0), "psds2": Scenario(0.1, 0.1, 
 
 
 def error_costs(total_seconds: float | np.ndarray, class_seconds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """What one false positive adds to the effective rate, and one cross-trigger on each class, before its weight.
+    """Return what one false positive, and one unweighted cross-trigger on each class, add to the effective rate.
 
     `class_seconds` is the length of each class's events, (classes, ...). A class with none is left out of the mean.
     """
@@ -33,7 +33,7 @@ def error_costs(total_seconds: float | np.ndarray, class_seconds: np.ndarray) ->
 class Curve(NamedTuple):
     """A staircase that starts at 0 false positives: each height holds until the next step."""
 
-    false_positives: np.ndarray  # effective, an hour
+    false_positives: np.ndarray  # the effective rate per hour
     true_positives: np.ndarray  # a share of the events
 
     @property
@@ -46,7 +46,7 @@ class Curve(NamedTuple):
 
 
 def best_operating_points(false_positives: np.ndarray, true_positives: np.ndarray) -> Curve:
-    """The highest true-positive rate to be had within each false-positive rate."""
+    """Return the curve of the highest true-positive rate that is reached within each false-positive rate."""
     in_range = false_positives <= MAX_FALSE_POSITIVES
     rates, hits = np.append(0, false_positives[in_range].clip(0)), np.append(0, true_positives[in_range])
     order = rates.argsort(kind="stable")
@@ -56,7 +56,7 @@ def best_operating_points(false_positives: np.ndarray, true_positives: np.ndarra
 
 
 def overall_curve(class_curves: Iterable[Curve]) -> Curve:
-    """The PSD-ROC: the classes' mean less their deviation."""
+    """Return the PSD-ROC: the mean of the classes' curves minus their standard deviation."""
     curves = list(class_curves)
     rates = np.concatenate([curve.false_positives for curve in curves])
     order = rates.argsort(kind="stable")

@@ -1,4 +1,4 @@
-"""The right answers for a set of clips."""
+"""The ground truth for a set of clips."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,8 +14,8 @@ from mtl_sed.scoring.predictions import Predictions
 
 @dataclass(frozen=True)
 class Reference:
-    listed: Mapping[str, tuple[Event, ...]]  # the whole set, with the clips that could not be scored
-    events: Mapping[str, tuple[Event, ...]]  # of each clip that is scored, also those with none
+    listed: Mapping[str, tuple[Event, ...]]  # the events of all clips, including those that could not be scored
+    events: Mapping[str, tuple[Event, ...]]  # the events of each scored clip, which may have none
     durations: Mapping[str, float]  # PSDS alone needs them
     tags: Mapping[str, frozenset[str]] = field(default_factory=dict)
     scenes: Mapping[str, str] = field(default_factory=dict)
@@ -27,13 +27,13 @@ class Reference:
     def of(
         cls, listed: Mapping[str, tuple[Event, ...]], scored: Iterable[str], durations: Mapping[str, float]
     ) -> "Reference":
-        """Clips that are listed but not scored leave the reference, and are only counted."""
+        """Build a reference for the `scored` clips. The other listed clips are only counted."""
         events = {clip: listed[clip] for clip in scored}
         return cls(listed, events, {clip: durations[clip] for clip in events if clip in durations})
 
     @classmethod
     def of_clips(cls, listed: Sequence[Clip], durations: Mapping[str, float]) -> "Reference":
-        """`durations` names the clips that are scored."""
+        """Build a reference from labelled clips, of which those named in `durations` are scored."""
         scored = [clip for clip in listed if clip.name in durations]
         return replace(
             cls.of({clip.name: clip.events or () for clip in listed}, durations, durations),
@@ -44,16 +44,16 @@ class Reference:
         )
 
     def present(self, task: str, predictions: Predictions) -> np.ndarray:
-        """(clips, classes): the right answer to `predictions.chosen`."""
+        """Mark the classes that are truly in each clip, (clips, classes), to compare with `predictions.chosen`."""
         truths = [{self.scenes[clip]} if task == "scene" else self.tags[clip] for clip in predictions.clips]
         return np.array([[label in truth for label in predictions.classes[task]] for truth in truths])
 
     def chosen(self, task: str, predictions: Predictions, threshold: float) -> np.ndarray:
-        """`predictions.chosen`, without the classes that may or may not be in their clips."""
+        """Return `predictions.chosen`, without the classes whose presence in a clip is unknown."""
         return predictions.chosen(task, threshold) & self.known(task, predictions)
 
     def known(self, task: str, predictions: Predictions) -> np.ndarray:
-        """(clips, classes): whether the labels settle that a class is in a clip, or that it is not."""
+        """Mark where the labels say whether or not a class is in a clip, as (clips, classes)."""
         classes = predictions.classes[task]
         known = np.ones((len(predictions.clips), len(classes)), bool)
         for row, clip in zip(known, predictions.clips, strict=True):
@@ -63,7 +63,7 @@ class Reference:
 
     @cached_property
     def gaps(self) -> dict[str, Gaps]:
-        """Of the scored clips that have unknown stretches."""
+        """The stretches in which classes are unknown, for each scored clip that has any."""
         return {clip: Gaps(self.unknown[clip], events) for clip, events in self.events.items() if clip in self.unknown}
 
     def has_set_without(self, classes: Sequence[str]) -> bool:
@@ -73,13 +73,13 @@ class Reference:
 
     @cached_property
     def classes(self) -> tuple[str, ...]:
-        """Those that occur. A class with no events has no true-positive rate, and is in no mean over classes."""
+        """The classes that have events. Any other has no true-positive rate, and is left out of means over classes."""
         return tuple(sorted({event.label for events in self.events.values() for event in events}))
 
 
 class Evaluation(NamedTuple):
-    """A network's answers on a split, with the right ones."""
+    """A network's predictions for one split of the data, with the ground truth."""
 
     predictions: Predictions
     reference: Reference
-    task_scores: Mapping[str, float] = {}  # of auxiliary tasks, whose predictions are not kept
+    task_scores: Mapping[str, float] = {}  # the scores of auxiliary tasks, whose predictions are not kept

@@ -20,7 +20,7 @@ FEWEST_DRAWS = 32  # at a time, since each batch is a pass over all changes
 
 
 def resampled_counts(by_clip: Sequence[Counts], weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Micro F1, macro F1 and the error rate, each (draws,). `weights` is (clips, draws)."""
+    """Return micro F1, macro F1 and the error rate, each (draws,). `weights` is (clips, draws)."""
     classes = sorted({label for each in by_clip for label in (*each.hits, *each.false_alarms, *each.misses)})
     hits, false_alarms, misses = (
         np.reshape([[getattr(each, kind)[label] for each in by_clip] for label in classes], (-1, len(by_clip)))
@@ -34,12 +34,12 @@ def resampled_counts(by_clip: Sequence[Counts], weights: np.ndarray) -> tuple[np
 
 
 def resampled_psds(scores: FrameScores, reference: Reference, weights: np.ndarray) -> dict[str, np.ndarray]:
-    """Exact PSDS in each scenario, (draws,). `weights` is (clips, draws), in the order of the scores' clips."""
+    """Return exact PSDS in each scenario, (draws,). `weights` is (clips, draws), in the order of `scores.clips`."""
     scorer, clip_of_frame = ExactScorer(scores, reference), scores.clip_of_frame().astype(np.int32)
     rows, truth = dict(zip(scores.classes, scores.values, strict=True)), scorer.truth.events
 
     def drawn(amounts: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """From an amount for each event to each class's sum, (classes, draws)."""
+        """Sum the events' `amounts` by class, counting each clip as often as it is drawn: (classes, draws)."""
         return csr_array((amounts, (truth.labels, truth.clips)), (truth.class_count, len(scores.clips))) @ times
 
     events = drawn(np.ones(len(truth)), weights)
@@ -79,7 +79,7 @@ def resampled_psds(scores: FrameScores, reference: Reference, weights: np.ndarra
 
 @numba.njit(cache=True, nogil=True)
 def _cheapest(entries: tuple[np.ndarray, ...], weights: np.ndarray, costs: np.ndarray, most_hits: int) -> np.ndarray:
-    """The lowest effective false-positive rate at which each number of events is found, (hits + 1, draws).
+    """Return the lowest effective false-positive rate at which each number of events is found, (hits + 1, draws).
 
     The `entries` are one class's changes. One is `settled` if it is the last at its score.
     """
@@ -105,7 +105,7 @@ def _cheapest(entries: tuple[np.ndarray, ...], weights: np.ndarray, costs: np.nd
 
 
 def _areas(cheapest: Sequence[np.ndarray], events: np.ndarray) -> np.ndarray:
-    """Under each draw's PSD-ROC. A class's curve rises by one event at each of its lowest rates."""
+    """Return the area under each draw's PSD-ROC. A class's curve rises by one event at each rate in `cheapest`."""
     rates, rises, square_rises = [], [], []
     for points, count in zip(cheapest, events, strict=True):
         at_least = np.minimum.accumulate(points[:0:-1])[::-1]

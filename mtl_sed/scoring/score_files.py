@@ -35,7 +35,7 @@ def write_score_files(scores: FrameScores, folder: Path) -> None:
 
 
 def read_score_files(folder: Path) -> FrameScores:
-    """A clip is named after its file."""
+    """Read a folder with one score table for each clip. A clip is named after its file."""
     paths = tables_in(folder)
     classes: list[str] = []
     clips: dict[str, tuple[np.ndarray, np.ndarray]] = {}
@@ -52,7 +52,7 @@ def read_score_files(folder: Path) -> FrameScores:
 
 
 def _read_plain(path: Path) -> tuple[list[str], np.ndarray] | None:
-    """As `_read_any`, for a faultless file as `write_score_files` writes it. It keeps no text, so any size will do."""
+    """Read a faultless file from `write_score_files` as `_read_any` would, in less memory. Return None for others."""
     with suppress(ValueError), warnings.catch_warnings(action="ignore"), path.open(encoding="utf-8-sig") as file:
         header = [name.strip() for name in file.readline().split("\t")]
         is_plain = all(name and '"' not in name for name in header) and len({*map(fold, header)}) == len(header)
@@ -64,7 +64,7 @@ def _read_plain(path: Path) -> tuple[list[str], np.ndarray] | None:
 
 
 def _read_any(path: Path) -> tuple[list[str], np.ndarray]:
-    """The classes, and each frame's onset, offset and scores, in the order of time."""
+    """Return the classes, and each frame's onset, offset and scores, in order of time."""
     table = read_table(path, TIME_COLUMNS)
     if not table.rows:
         raise UserError(f"{path} has no frames")

@@ -70,13 +70,13 @@ class Scorecard:
         }
 
     def add_thresholded(self, scores: FrameScores, detections: Detections) -> None:
-        """PSDS at the 50 standard thresholds, the partial AUC, and the F1 scores of the events at one threshold."""
+        """Add PSDS at the 50 standard thresholds, the partial AUC, and the F1 scores of `detections`."""
         self._add_psds((Spans.above(level, scores, self.reference.classes) for level in THRESHOLDS), scores.clips)
         self.add_f1_scores(detections)
         self.add_partial_auc(scores)
 
     def add_event_f1(self, detections: Detections, collar: float) -> None:
-        """Collar F1 at a collar that suits the events."""
+        """Add event F1 at the given collar, in seconds."""
         counts = count_matches(detections, self.reference, collar)
         self.overall |= {"event_f1": counts.f1, "event_f1_macro": counts.macro_f1, "event_collar_seconds": collar}
         self.per_class["event_f1"] = counts.class_f1
@@ -87,7 +87,7 @@ class Scorecard:
         self.per_class |= {"frame_f1": frames.class_f1, "frame_er": frames.class_error_rates}
 
     def add_tuned_f1(self, detections: Detections) -> None:
-        """Of the events at the thresholds that were tuned on validation, which are those that `detect` reports."""
+        """Add frame F1 for the events that `detect` reports, which use the thresholds tuned on validation."""
         frames = count_segments(detections, self.reference, FRAME_SECONDS)
         self.overall["tuned_frame_f1"], self.per_class["tuned_frame_f1"] = frames.f1, frames.class_f1
 

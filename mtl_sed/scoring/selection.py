@@ -18,21 +18,21 @@ TASK_OF_METRIC = dict.fromkeys(("psds", "frame_f1", "event_f1"), "events") | {
     "scene_f1": "scene",
 }
 TERMS_OF_METRIC = {metric: (metric,) for metric in TASK_OF_METRIC} | {"psds": ("psds1_exact", "psds2_exact")}
-# PSDS is the classes' mean less their deviation, so a few rare classes keep it near 0, where its changes are noise.
+# PSDS is the classes' mean minus their deviation, so a few rare classes keep it near 0, where its changes are noise.
 LOWEST_TELLING_PSDS = 0.1
 
 
 class SelectionSettings(Settings):
     metric: Literal["psds", "frame_f1", "event_f1", "tag_f1_macro", "scene_f1"]
     networks: Annotated[tuple[Literal["student", "teacher"], ...], Field(min_length=1)]
-    collar: PositiveFloat | None = unless_empty(lambda: None)  # seconds, for event F1; None suits the events
+    collar: PositiveFloat | None = unless_empty(lambda: None)  # seconds, for event F1; None fits it to the events
 
     def rank(self, score: float, step: int) -> tuple[float, int, float]:
-        """The highest is chosen. Among scores that are equal or too low to tell, the latest network has learnt most."""
+        """Return a key to maximise. Where scores are equal or too low to mean anything, the latest step wins."""
         return score * (self.metric != "psds" or score >= LOWEST_TELLING_PSDS), step, score
 
     def scores(self, predictions: Predictions, reference: Reference, post: PostProcessing) -> dict[str, float]:
-        """The metrics whose sum is to be highest."""
+        """Return the validation metrics whose sum is maximised."""
         card = Scorecard(reference)
         if self.metric == "psds":
             card.add_exact_psds(post(predictions))
@@ -48,7 +48,7 @@ class SelectionSettings(Settings):
         return {term: card.overall[term] for term in TERMS_OF_METRIC[self.metric]}
 
     def with_decoding(self, post: PostProcessing, predictions: Predictions, reference: Reference) -> PostProcessing:
-        """How a detector finds its events, tuned on validation: by paths for event F1 or with boundaries."""
+        """Tune the decoding on validation: paths if the metric is event F1 or there are boundaries, else thresholds."""
         if self.metric == "event_f1" or predictions.boundaries is not None:
             return with_tuned_paths(post, predictions, reference, self.collar)
         return with_tuned_thresholds(post, predictions, reference)

@@ -11,13 +11,13 @@ from mtl_sed.scoring.frame_scores import Detections, FrameScores
 
 
 def keys(groups: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Values that sort by group and then by time, with no rounding: NumPy orders complex numbers in that way."""
+    """Return keys that sort by group and then by time, with no rounding. NumPy orders complex numbers that way."""
     return groups + 1j * times
 
 
 @dataclass(frozen=True)
 class Spans:
-    """Sorted by track and then by time. A track is one class in one clip, and its spans do not overlap."""
+    """Time spans, sorted by track and then by time. A track is one class in one clip; its spans do not overlap."""
 
     class_count: int
     tracks: np.ndarray  # clip * class_count + class
@@ -26,7 +26,7 @@ class Spans:
 
     @classmethod
     def of(cls, events: Detections, clips: Sequence[str], classes: Sequence[str]) -> "Spans":
-        """`classes` is sorted. Events of other clips and classes are left out."""
+        """Convert events to spans. `classes` must be sorted. Events of other clips and classes are left out."""
         numbers = {label: number for number, label in enumerate(classes)}
         rows = (
             (index * len(classes) + numbers[label], onset, offset)
@@ -43,7 +43,7 @@ class Spans:
 
     @classmethod
     def above(cls, threshold: float, scores: FrameScores, classes: Sequence[str]) -> "Spans":
-        """The events of `scores.detect`, without a Python object for each."""
+        """Return the same events as `scores.detect`, without making a Python object for each."""
         numbers = {label: number for number, label in enumerate(classes)}
         rows, firsts, lasts = scores.runs(threshold)
         labels = np.array([numbers.get(label, -1) for label in scores.classes])[rows]
@@ -72,11 +72,11 @@ class Spans:
 
     @cached_property
     def seconds_before(self) -> np.ndarray:
-        """(spans + 1,): the total length of the spans before each one, but for those that have no end."""
+        """The total length of the spans before each one, (spans + 1,). Spans that have no end count as 0."""
         return np.append(0, np.where(self.offsets < LATEST_SECONDS, self.lengths, 0).cumsum())
 
     def seconds_in(self, others: "Spans") -> np.ndarray:
-        """How much of each of the `others` the spans on its track cover."""
+        """Return how many seconds of each of the `others` are covered by these spans in the same track."""
         seconds = np.zeros(len(others))
         if len(self):
             firsts, stops = self.overlapping(others)
@@ -88,11 +88,11 @@ class Spans:
         return seconds
 
     def by_class(self, weights: np.ndarray | None = None) -> np.ndarray:
-        """(classes,): how many spans each class has, or the sum of their weights."""
+        """Return how many spans each class has, or the sum of their weights, as (classes,)."""
         return np.bincount(self.labels, weights, self.class_count)
 
     def overlapping(self, others: "Spans") -> tuple[np.ndarray, np.ndarray]:
-        """For each of the `others`, the first and the stop of the spans on its track that overlap it."""
+        """Return the index range (first, stop) of the spans that overlap each of the `others` in the same track."""
         onsets, offsets = self._edges
         firsts = offsets.searchsorted(keys(others.tracks, others.onsets), "right")
         return firsts, onsets.searchsorted(keys(others.tracks, others.offsets))
@@ -102,10 +102,10 @@ class Spans:
         return keys(self.tracks, self.onsets), keys(self.tracks, self.offsets)
 
     def reaches(self, share: float) -> np.ndarray:
-        """For each span, how late a stretch of time can end and still have that `share` of it covered by the track.
+        """Return for each span how late a detection can end and still have `share` of it covered by the span's track.
 
-        A span of 3 s is 30% of 10 s, so it reaches 10 s past its onset. What it has left when the track's next span
-        starts passes to that span. Only the few tracks that reach a detection's end can be its cross-triggers.
+        A span of 3 s is 30% of 10 s, so it reaches 10 s past its onset. Any reach that remains when the track's next
+        span starts is added to that span's. Only the few tracks that reach a detection's end can be its cross-triggers.
         """
         earned = np.append(0, (self.lengths / share + 1e-4).cumsum())  # a little more, to allow for rounding
         reaches = np.maximum.accumulate(keys(self.tracks, self.onsets - earned[:-1])).imag + earned[1:]

@@ -9,14 +9,14 @@ from mtl_sed.scoring.psds import error_costs
 from mtl_sed.scoring.reference import Reference
 from mtl_sed.scoring.spans import Spans
 
-# A detection that finds no event is not false if more than this share of it is unknown. Cutting the unknown part away
-# would leave its ends, and so make two false detections of one that is likely right. It is a little over a half, so
-# that rounding does not decide.
+# An unmatched detection is not counted as false if more than this share of it is unknown. Cutting the unknown part away
+# would leave its two ends, and so turn one detection that is likely right into two false ones. The share is a little
+# over a half, so that rounding does not decide.
 EXCUSED_ABOVE = 0.500001
 
 
 class Truth:
-    """Classes go by their places in `reference.classes`."""
+    """The reference's events and gaps as `Spans`. Classes are numbered by their index in `reference.classes`."""
 
     def __init__(self, reference: Reference, clips: Sequence[str]) -> None:
         self._reference, self._clips, classes = reference, clips, reference.classes
@@ -34,11 +34,11 @@ class Truth:
 
     @cached_property
     def durations(self) -> np.ndarray:
-        """(clips,)."""
+        """Each clip's length in seconds, (clips,)."""
         return np.array([self._reference.durations[clip] for clip in self._clips], float)
 
     def known_seconds(self, number: int) -> tuple[np.ndarray, np.ndarray] | None:
-        """Of each clip and of each event, those in which this class is known. None if it is known throughout."""
+        """Return the seconds of each clip, and of each event, in which a class is known. None if it has no gaps."""
         if not self._has_gaps[number]:
             return None
 
@@ -50,7 +50,7 @@ class Truth:
         return whole, known(self.events.clips, self.events.onsets, self.events.offsets)
 
     def error_costs(self, number: int, total_seconds: float) -> tuple[np.ndarray, np.ndarray]:
-        """For this class. If it has gaps, its errors count against the time in which it is known."""
+        """Return `psds.error_costs` for one class, counting only the time in which that class is known."""
         if known := self.known_seconds(number):
             return error_costs(max(known[0].sum(), 1e-9), self.events.by_class(known[1]))
         return error_costs(total_seconds, self._class_seconds)

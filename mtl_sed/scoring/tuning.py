@@ -27,7 +27,7 @@ CSEBB_LIMITS = ((2.0, None), (3.0, None), (1.5, None), (None, 0.2), (None, 0.3),
 
 class TuningSettings(Settings):
     method: MethodChoice = "median"
-    median_frames: FilterLength  # while epochs are compared, and for any class that is not searched
+    median_frames: FilterLength  # used while epochs are compared, and for any class that is not searched
     search_up_to: FilterLength | None
     silence_absent: bool
     threshold: Probability
@@ -37,7 +37,7 @@ class TuningSettings(Settings):
         return PostProcessing(median_frames=lengths, silence_absent=self.silence_absent, threshold=self.threshold)
 
     def tuned(self, predictions: Predictions, reference: Reference) -> PostProcessing:
-        """Give each class the filters with the largest sum of its areas in the two scenarios."""
+        """Give each class the filters that maximise the sum of its PSDS1 and PSDS2 areas."""
         post = self.untuned(predictions.classes.get("events", ()))
         if (frames := predictions.frame_scores) is None:
             return post
@@ -85,9 +85,9 @@ def _psds_sum(post: PostProcessing, predictions: Predictions, reference: Referen
 
 
 def with_tuned_thresholds(post: PostProcessing, predictions: Predictions, reference: Reference) -> PostProcessing:
-    """Give each class that occurs the threshold with its highest F1 on frames, if it gains over one event's worth.
+    """Give each class that occurs the threshold with its best frame F1, if the gain exceeds one event's worth.
 
-    A published corpus is scored at the one threshold, as in the papers, so its detector keeps that too.
+    A published corpus is scored at `post.threshold`, as in the papers, so its detector keeps that threshold too.
     """
     if predictions.frame_scores is None:
         return post
