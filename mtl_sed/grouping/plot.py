@@ -19,7 +19,7 @@ LOGARITHMIC = ("duration", "spectral_position")
 
 @LITERAL_TEXT
 def plot_groups(groups: Groups, profiles: Mapping[str, Mapping[Measure, float]], used: tuple[Measure, ...]) -> Figure:
-    """A panel for each measure that was used, with a row for each class and a colour for each group."""
+    """Plot a panel for each measure that was used, with a row for each class and a colour for each group."""
     rows = [(name, label) for name, labels in groups.items() for label in labels if label in profiles]
     colours = [f"C{list(groups).index(name)}" for name, _ in rows]
     figure = Figure(figsize=(3 + 2.6 * len(used), min(1.2 + 0.3 * len(rows), TALLEST_LANES)), layout="constrained")

@@ -1,4 +1,4 @@
-"""Measuring how each class sounds, along the lines by which Khandelwal and Das grouped theirs by ear and eye."""
+"""Measuring how each class sounds, by the criteria that Khandelwal and Das used to group their classes by hand."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -10,7 +10,7 @@ from mtl_sed.core.labels import Clip, Event
 from mtl_sed.data.clip_set import ClipSet
 from mtl_sed.grouping.settings import Measure
 
-MOST_EVENTS = 200  # of a class, whose audio is measured
+MOST_EVENTS = 200  # the most events of one class whose audio is measured
 FEWEST_FRAMES = 3
 
 
@@ -24,7 +24,7 @@ def durations(clips: Iterable[Clip]) -> dict[str, float]:
 
 
 def class_profiles(clips: ClipSet, features: FeatureSettings) -> dict[str, dict[Measure, float]]:
-    """Of each class that has timed events: the median of each measure over them."""
+    """Return the median of each measure over a class's events, for each class that has timed events."""
     filters = MelMagnitudes(features).filters.numpy()
     band_hertz = filters @ np.linspace(0, features.sample_rate / 2, filters.shape[1]) / filters.sum(1).clip(1e-9)
     octaves = np.log2(band_hertz.clip(1))
@@ -52,7 +52,7 @@ def class_profiles(clips: ClipSet, features: FeatureSettings) -> dict[str, dict[
 
 
 def _foreground(powers: np.ndarray, event: Event, all_events: Sequence[Event], hop_seconds: float) -> np.ndarray:
-    """(bands, frames): the event's frames, where it is alone if it ever is, less the clip's background."""
+    """Return the event's frames minus the clip's background, (bands, frames). Frames without overlap are preferred."""
 
     def frames_of(one: Event) -> np.ndarray:
         first = min(round(one.onset / hop_seconds), powers.shape[1] - 1)
@@ -66,9 +66,10 @@ def _foreground(powers: np.ndarray, event: Event, all_events: Sequence[Event], h
 
 
 def _character(powers: np.ndarray, octaves: np.ndarray) -> tuple[float, float, float]:
-    """Stationarity is the share of the energy that the mean spectrum explains.
+    """Return a sound's stationarity, pitch variation and spectral position.
 
-    The spectral centroid, in octaves, stands in for pitch, which most sounds lack: its deviation and its mean.
+    Stationarity is the share of the energy that the mean spectrum explains. The other two are the deviation and the
+    mean of the spectral centroid, in octaves, which stands in for pitch because most sounds have none.
     """
     energies = powers.sum(0)
     stationarity = np.square(np.sqrt(powers).mean(1)).sum() / energies.mean()

@@ -28,7 +28,7 @@ class RandomGroups(MadeGroups):
     method: Literal["random"]
 
     def deal(self, classes: Sequence[str], seed: int) -> Groups:
-        """As evenly as they go."""
+        """Split the classes at random into groups that are as equal in size as possible."""
         hands = np.array_split(np.random.default_rng(seed).permutation(len(classes)), self.count_for(len(classes)))
         return _named([[classes[index] for index in hand] for hand in hands])
 
@@ -45,7 +45,7 @@ class AutoGroups(MadeGroups):
         return measures
 
     def cluster(self, profiles: Mapping[str, Mapping[Measure, float]], classes: Sequence[str]) -> Groups:
-        """Ward's method on measures that are standardised over the classes. The longest sounds come first."""
+        """Cluster the classes by Ward's method on standardised measures. The group with the longest sounds is first."""
         from scipy.cluster.hierarchy import cut_tree, ward
 
         labels = sorted(profiles, key=lambda label: -profiles[label]["duration"])
@@ -63,7 +63,7 @@ def _named(members: Sequence[Sequence[str]]) -> Groups:
 
 
 def _kind(value: Any) -> str:
-    """A written group that is named `method` holds a list."""
+    """Tell which kind of grouping this is. A written group may be named `method`, but then holds a list, not text."""
     method = value.get("method") if isinstance(value, dict) else getattr(value, "method", None)
     return method if isinstance(method, str) else WRITTEN
 

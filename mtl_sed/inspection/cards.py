@@ -1,4 +1,4 @@
-"""What the page draws for one case. Places along it are in thousandths of its width."""
+"""What the page draws for one case. Horizontal positions are in thousandths of the card's width."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -17,7 +17,7 @@ SHORTEST_SHARE = 0.3  # of a clip, so that a short event has some context
 class Lane(NamedTuple):
     label: str
     curve: str  # an SVG line's points, with scores in percent from the top
-    labelled: list[tuple[float, float]]  # each one's left edge and width
+    labelled: list[tuple[float, float]]  # each event's left edge and width
     detected: list[tuple[float, float]]
 
 
@@ -34,7 +34,7 @@ class Card(NamedTuple):
 
 
 def card_of(case: Case, findings: Findings, clip: Clip | None, features: FeatureSettings, has_sound: bool) -> Card:
-    """Without the `clip`, it has no picture and no sound."""
+    """Build the card for a case. Without the `clip`, the card has no picture and no sound."""
     start, end = _window(case.span, findings.reference.durations[case.clip], features.clip_seconds)
 
     def bar(onset: float, offset: float) -> tuple[float, float]:
@@ -61,7 +61,7 @@ def card_of(case: Case, findings: Findings, clip: Clip | None, features: Feature
 
 
 def _window(span: tuple[float, float], seconds: float, clip_seconds: float) -> tuple[float, float]:
-    """Around the span, within the audio, and no longer than a clip."""
+    """Return the start and end of a stretch around the span that lies within the audio and is at most a clip long."""
     length = min(max(2 * (span[1] - span[0]), SHORTEST_SHARE * clip_seconds), clip_seconds, seconds)
     start = min(max(min((sum(span) - length) / 2, span[0]), 0), seconds - length)
     return start, start + length

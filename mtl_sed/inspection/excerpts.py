@@ -17,7 +17,7 @@ LONGEST_SOUND = 30  # seconds
 
 
 def spectrogram_uri(samples: np.ndarray, features: FeatureSettings) -> str:
-    """The mel bands that the model hears, of at most one clip."""
+    """Return a data URI with a PNG of the model's mel bands, for at most one clip of audio."""
     levels = spectrogram(torch.from_numpy(samples), features).numpy()
     lowest = max(levels.max() - SHOWN_DECIBELS, float(np.quantile(levels, 0.02)))
     imsave(file := io.BytesIO(), levels, vmin=lowest, cmap="magma", format="png", origin="lower")
@@ -25,12 +25,12 @@ def spectrogram_uri(samples: np.ndarray, features: FeatureSettings) -> str:
 
 
 def slowdown(rate: int) -> float:
-    """Ultrasound is played slower, so that it can be heard."""
+    """Return the factor by which playback is slowed, so that ultrasound becomes audible."""
     return max(1, rate / HIGHEST_RATE)
 
 
 def sound_uri(samples: np.ndarray, rate: int) -> str:
-    """At full level."""
+    """Return a data URI with the audio as FLAC, normalised to near full scale."""
     played = min(rate, HIGHEST_RATE)
     samples = samples[: LONGEST_SOUND * played]
     if played < LOWEST_RATE:

@@ -1,4 +1,4 @@
-"""A model's answers on some clips, and the cases among them that are most worth a look."""
+"""A model's predictions for some clips, and the cases among them that are most worth a look."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from mtl_sed.scoring.reference import Reference
 class Case(NamedTuple):
     clip: str
     span: tuple[float, float]
-    classes: Sequence[str]  # those that it is about
+    classes: Sequence[str]  # the classes that the case is about
     remark: str
 
 
@@ -37,7 +37,7 @@ class Findings:
         return mistakes_of(self.detections, self.reference, self.post_processing.collar)
 
     def scores(self, clip: str, onset: float, offset: float) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """The centres of the frames that this time touches, and each class's scores there, before any filter."""
+        """Return the centres of the frames between two times, and each class's unfiltered scores in those frames."""
         frames = self.predictions.frames
         own = frames.frames_of(self._places[clip])
         first = min(frames.offsets[own].searchsorted(onset, "right"), own.stop - own.start - 1)
@@ -46,7 +46,7 @@ class Findings:
         return centres, dict(zip(frames.classes, self._silenced[:, span], strict=True))
 
     def worst(self, mistakes: Sequence[Mistake], most: int) -> list[Case]:
-        """At most one of each class in each clip, so that one bad recording does not fill the list."""
+        """Return the worst mistakes, at most one per class and clip, so that one recording cannot fill the list."""
         cases: dict[tuple[str, str], Case] = {}
         for mistake in sorted(mistakes, key=self._gravity, reverse=True):
             if len(cases) == most:
@@ -60,7 +60,7 @@ class Findings:
         return [mistake for mistake in self.mistakes if mistake.kind in kinds]
 
     def least_sure(self) -> list[Case]:
-        """Each clip, by how near to 0.5 the score of its most doubtful class is, in the mean over its frames."""
+        """Rank the clips by doubt: how near to 0.5 each frame's most doubtful class scores, averaged over frames."""
         ranked = []
         for clip, index in self._places.items():
             scores = self._silenced[:, self.predictions.frames.frames_of(index)]
@@ -83,7 +83,7 @@ class Findings:
         return float(scores[event.label].mean()) if event.label in scores else 0.0
 
     def _gravity(self, mistake: Mistake) -> float:
-        """How sure the model was of being right. Among mistakes of timing, how far off it was."""
+        """Rate a mistake by how sure the model was, or for other kinds by its error in seconds or in event count."""
         if mistake.kind == "missed":
             return 1 - self._mean_score(mistake.clip, mistake.labelled[0])
         if mistake.kind in ("false", "confused"):

@@ -1,4 +1,4 @@
-"""What became of the events and detections that event F1 does not match."""
+"""Sorting the events and detections that event F1 leaves unmatched into kinds of mistake."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
@@ -32,7 +32,7 @@ class Mistake(NamedTuple):
 
 
 def mistakes_of(detections: Detections, reference: Reference, collar: float | None) -> list[Mistake]:
-    """Each event and each detection without a match is in exactly one of them."""
+    """Return the mistakes. Each unmatched event or detection belongs to exactly one of them."""
     mistakes: list[Mistake] = []
     for clip, truth in reference.events.items():
         missed, false = unmatched(truth, detections.get(clip, ()), reference.gaps.get(clip), collar)
@@ -41,7 +41,7 @@ def mistakes_of(detections: Detections, reference: Reference, collar: float | No
 
 
 def _groups(labelled: Sequence[Event], detected: Sequence[Event]) -> Iterator[tuple[tuple[Event, ...], ...]]:
-    """Overlaps within a class link any number of events. What is left alone may pair up with another class."""
+    """Group overlapping events and detections by class. One that is left alone may pair with another class's."""
     nodes = sorted(((event, side) for side, events in enumerate((labelled, detected)) for event in events), key=_onset)
     groups, pairs = DisjointSet(nodes), list(_overlapping(nodes))
     for first, second in pairs:
@@ -59,7 +59,7 @@ def _onset(node: _Node) -> float:
 
 
 def _overlapping(nodes: Sequence[_Node]) -> Iterator[tuple[_Node, _Node]]:
-    """Each event with each detection that it overlaps enough. The nodes are in the order of their onsets."""
+    """Yield each pair of an event and a detection that overlap enough. `nodes` must be sorted by onset."""
     sounding: list[_Node] = []
     for event, side in nodes:
         sounding = [node for node in sounding if node[0].offset > event.onset]

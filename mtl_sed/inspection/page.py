@@ -27,7 +27,7 @@ KINDS: dict[Kind, str] = {
     "misplaced": "An event that is detected with an edge outside the collar.",
 }
 CASES_A_KIND, CASES_TO_LABEL, MOST_PAIRS = 5, 10, 20
-SURVEYED_CLIPS = 500  # of the training clips, and of the unlabelled ones
+SURVEYED_CLIPS = 500  # the most training clips to run the model on, and likewise unlabelled ones
 
 
 class Survey(NamedTuple):
@@ -45,7 +45,7 @@ def inspection_page(
     has_sound: bool = True,
     most_clips: int = SURVEYED_CLIPS,
 ) -> str:
-    """`side` is where the `evaluation` is from. Without the `corpus`, the page has only what the scores tell."""
+    """Render the page. `side` is "validation" or "test". Without the `corpus`, it shows only what the scores tell."""
     findings = Findings(evaluation.predictions, evaluation.reference, detector.post_processing)
     corpus = corpus and corpus.in_clips(detector.features.clip_seconds).without_leaks()
 
@@ -84,7 +84,7 @@ def inspection_page(
 
 
 def _doubted(findings: Findings, clips: Sequence[Clip]) -> list[Case]:
-    """Without what touches a cut in a file, where a clip may hold only the end of an event."""
+    """Return the cases whose labels may be wrong. Those at a clip's cut are skipped, as the event may be incomplete."""
     lengths = {clip.name: round(clip.end - clip.start, 6) for clip in clips if clip.end is not None}
     whole = [
         mistake

@@ -1,1 +1,1 @@
-"""From many run folders to tables. Nothing here needs PyTorch."""
+"""Tables and plots that summarise many run folders. Nothing here needs PyTorch."""

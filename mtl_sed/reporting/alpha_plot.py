@@ -24,7 +24,7 @@ NUDGE = 0.06  # between systems, in steps of alpha, so that their bars do not hi
 
 @LITERAL_TEXT
 def against_alpha(rows: Sequence[Row]) -> Figure:
-    """A line of panels for each data set. A colour is a task, a marker a system, and a level line a single task."""
+    """Plot a row of panels for each data set. Colours are tasks, markers systems, and level lines single-task runs."""
     groups = by_data_set(rows)
     width = max(len(expected_metrics(group)) for group in groups)
     figure = Figure(figsize=(1 + 3.2 * max(width, 2), 3.8 * len(groups)), layout="constrained")
@@ -50,7 +50,7 @@ def against_alpha(rows: Sequence[Row]) -> Figure:
 
 
 def _panel(axes: Axes, key: str, systems: Sequence[Sequence[Row]], alone: Sequence[Row]) -> None:
-    """Even spacing gives each alpha a place, and learned weights too. Bars and bands are one deviation over seeds."""
+    """Plot one metric against alpha, evenly spaced, with learned weights last. Spreads are deviations over seeds."""
     metric = METRICS[key]
     scale, colour = 100 if metric.is_percent else 1, TASK_COLOURS[metric.task]
     alphas = sorted({row.alpha for rows in systems for row in rows}, key=lambda each: np.inf if each is None else each)

@@ -1,4 +1,4 @@
-"""A run's scores on test sets that are drawn from its own, recording by recording."""
+"""The bootstrap: a run's scores on test sets that are drawn at random from the recordings of its own test set."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -17,7 +17,7 @@ from mtl_sed.scoring.reference import Reference
 from mtl_sed.scoring.resampled import resampled_counts, resampled_psds
 
 DRAWS = 1000
-NAMES = {  # of what is counted: those of its micro F1, its macro F1 and its error rate
+NAMES = {  # for each unit that is counted, the metric names of its micro F1, macro F1 and error rate
     "frame": ("frame_f1", None, "frame_er"),
     "segment": ("segment_f1_micro", "segment_f1_macro", "segment_er"),
     "collar": ("collar_f1_micro", "collar_f1_macro", None),
@@ -30,7 +30,7 @@ METRICS = (*PSDS, *(name for names in NAMES.values() for name in names if name))
 
 
 class Scored(NamedTuple):
-    """One fold of one seed."""
+    """The test predictions of one run, which is one fold of one seed."""
 
     predictions: Predictions
     reference: Reference
@@ -43,9 +43,9 @@ class Scored(NamedTuple):
 def drawn_scores(
     folds: Sequence[Scored], collar: float | None = None, wanted: Collection[str] = METRICS
 ) -> dict[str, np.ndarray]:
-    """Each metric on the test set and then on each draw, (1 + DRAWS,). The same recordings get the same draws.
+    """Return each metric on the test set and then on each draw, (1 + DRAWS,). The same recordings get the same draws.
 
-    Event F1 needs a `collar`, in seconds. What no `wanted` metric needs is not counted.
+    Event F1 needs a `collar`, in seconds. Counts that no `wanted` metric needs are skipped.
     """
     counters: dict[str, Callable[[Detections, Reference], Counts]] = {
         "frame": partial(count_segments, seconds=FRAME_SECONDS),

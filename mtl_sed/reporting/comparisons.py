@@ -1,4 +1,4 @@
-"""Which rows of a report answer a question when one is set against the other."""
+"""Choosing which rows of a report to compare with each other."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -11,7 +11,7 @@ METRICS_OF_TASK = {
     "scene": ("scene_f1",),
     "tags": ("tag_f1_micro",),
 }
-FURTHER_METRICS = {  # which a baseline that the user names is compared in too
+FURTHER_METRICS = {  # added when the user names the baseline
     "events": (
         *("event_f1_macro", "collar_f1_macro", "collar_f1_micro", "segment_f1_macro", "segment_f1_micro"),
         *("segment_er", "psds1", "psds2", "intersection_f1", "segment_mpauc"),
@@ -28,7 +28,7 @@ class Side(NamedTuple):
     method: Method | None = None  # of post-processing, in place of each run's own
 
     def beside(self, other: "Side") -> str:
-        """Its name among two, which is the same on every data set."""
+        """Name this row by what sets it apart from `other`, so that the name is the same on every data set."""
         row, shared = self.row, other.row.runs[0].changes or ()
         changes = [] if row.members else [change for change in row.runs[0].changes or () if change not in shared]
         alpha = [] if row.members or row.alpha in (None, other.row.alpha) else [f"alpha={row.alpha:g}"]
@@ -40,7 +40,7 @@ class Comparison(NamedTuple):
     task: str
     baselines: list[Side]  # the first that was scored on the same clips and seeds is taken
     is_asked_for: bool = False
-    only: tuple[str, ...] = ()  # metrics, in place of all those of the task
+    only: tuple[str, ...] = ()  # the metrics to compare, in place of all those of the task
 
     @property
     def metrics(self) -> tuple[str, ...]:
@@ -52,7 +52,7 @@ class Comparison(NamedTuple):
 
 
 def with_baselines(rows: Sequence[Row]) -> Iterator[Comparison]:
-    """Each other row with the baselines that the user has named, in each task that both have scores for."""
+    """Compare each row with the baselines that the user named, in each task that both have scores for."""
     baselines = [row for row in rows if row.is_baseline]
     for row in (row for row in rows if baselines and not row.is_baseline):
         ranked = sorted(baselines, key=lambda other: len(row.differences(other)))
@@ -63,7 +63,7 @@ def with_baselines(rows: Sequence[Row]) -> Iterator[Comparison]:
 
 
 def with_single_tasks(rows: Sequence[Row]) -> Iterator[Comparison]:
-    """Each task of each multi-task row, with the rows that learn it alone, the most alike first."""
+    """Compare each task of each multi-task row with the rows that learn that task alone, the most similar first."""
     for row in rows:
         for task in row.tasks if len(row.tasks) > 1 else ():
             if baselines := [other for other in rows if other.tasks == (task,)]:
@@ -72,7 +72,7 @@ def with_single_tasks(rows: Sequence[Row]) -> Iterator[Comparison]:
 
 
 def with_controls(rows: Sequence[Row]) -> Iterator[Comparison]:
-    """Groups with random ones, learned weights with the best alpha, and boxes with median filters."""
+    """Compare ACC groups with random ones, learned weights with the best alpha, and boxes with median filters."""
 
     def is_random(row: Row) -> bool:
         return row.settings.get("grouping.method") == "random"

@@ -1,4 +1,4 @@
-"""Reading and plotting a run's logged values, which are in a CSV file for each start."""
+"""Reading and plotting a run's logged values. Each start or resumption of the run has its own CSV file."""
 
 import csv
 import re
@@ -17,7 +17,7 @@ PANELS: dict[str, Callable[[str], bool]] = {
     "Validation": lambda key: key.startswith("validation/") and key.count("/") == 2,
     "Clips a second": lambda key: key == "train/clips_per_second",
 }
-TASK_OF_METRIC = dict.fromkeys(("psds1", "psds2", "event", "frame"), "events") | {"tag": "tags"}  # by its first word
+TASK_OF_METRIC = dict.fromkeys(("psds1", "psds2", "event", "frame"), "events") | {"tag": "tags"}  # keyed by first word
 DASHES = ("-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)))
 # Release 0.4.0 logged these under other names, and the rest of a step's values without `train/`.
 RENAMED = {"loss/total": "train/loss", "validation_seconds": "validation/seconds"}
@@ -25,10 +25,10 @@ UNPREFIXED = re.compile(r"(loss|weight)/.+|lr|consistency_weight|step_seconds|cl
 
 
 def read_curves(folder: Path) -> dict[str, dict[int, float]]:
-    """Name -> step -> value, over all starts. A step that was taken again counts as it was last."""
+    """Return the logged values by name and step. If a resumed run repeated a step, the later value is used."""
     curves: dict[str, dict[int, float]] = defaultdict(dict)
     for path in sorted(folder.glob("version_*/metrics.csv"), key=lambda path: int(path.parent.name.split("_")[1])):
-        whole_lines = path.read_text().split("\n")[:-1]  # a kill may have cut the last one short
+        whole_lines = path.read_text().split("\n")[:-1]  # The last line is incomplete if the run was killed.
         for row in csv.DictReader(whole_lines):
             step = int(row.pop("step"))
             for name, value in row.items():
@@ -56,7 +56,7 @@ def plot_curves(curves: Mapping[str, Mapping[int, float]]) -> Figure:
 
 
 def _colour(name: str) -> str:
-    """Black is for what belongs to no built-in task."""
+    """Return the colour of a logged value's task, or black if it belongs to no built-in task."""
     words = re.split(r"[/_]", name)
     tasks = (TASK_OF_METRIC.get(word, word) for word in words)
     return next((TASK_COLOURS[task] for task in tasks if task in TASK_COLOURS), "black")

@@ -1,4 +1,4 @@
-"""One table as Markdown, CSV and LaTeX. Users' text stays text in each."""
+"""Writing one table as Markdown, CSV and LaTeX. Users' text is escaped, so that it is never read as markup."""
 
 import csv
 import io
@@ -74,7 +74,7 @@ class ReportTable:
         return text.getvalue()
 
     def latex(self) -> str:
-        """Needs no package."""
+        """Return the table as LaTeX that needs no package."""
         header, *rows = (" & ".join(map(latex_text, line)) + r" \\" for line in self._page)
         columns = "".join("l" if isinstance(cell, str) else "r" for cell in self._page[1])
         tabular = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"]

@@ -24,7 +24,7 @@ POOLED = "Each data set counts alike. The interval holds for these data sets, an
 
 
 def gain_tables(rows: Sequence[Row], load: Callable[[Run], Scored]) -> tuple[dict[str, ReportTable], list[str]]:
-    """The tables that have lines, by their files' names, and a message for each comparison that cannot be made."""
+    """Return the non-empty tables by file name, and a message for each comparison that cannot be made."""
     names = dict(zip(map(id, rows), setting_names(rows), strict=True))
     data = dict(zip(map(id, rows), data_names(rows), strict=True))
     judge, refusals = Judge(load), []

@@ -1,4 +1,4 @@
-"""Is the gain real? The differences that a report's comparisons find, on the test set and on draws from it."""
+"""The score differences between the rows that a report compares, on the test set and on bootstrap draws from it."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -17,12 +17,12 @@ from mtl_sed.scoring.postprocessing import Method
 
 LOWER_IS_BETTER = ("frame_er", "segment_er")
 HIGHEST = {"psds_sum": 2} | dict.fromkeys(LOWER_IS_BETTER, np.inf)  # Every other metric lies between 0 and 1.
-FEWEST_RECORDINGS = 10  # A bootstrap over fewer is far too sure.
+FEWEST_RECORDINGS = 10  # A bootstrap over fewer gives intervals that are far too narrow.
 
 
 @dataclass(frozen=True)
 class Gain:
-    """In one metric, on one data set or as the mean over several."""
+    """A setting's score minus its baseline's in one metric, on one data set or as the mean over several."""
 
     sides: Sequence[tuple[Side, Side]]  # the setting and its baseline, on each data set
     metric: str
@@ -31,7 +31,7 @@ class Gain:
 
     @classmethod
     def mean_of(cls, gains: Sequence["Gain"]) -> "Gain":
-        """Of one metric on several data sets, which all count alike."""
+        """Average one metric's gains over several data sets, with equal weights."""
         terms = [term / len(gains) for gain in gains for term in gain.terms]
         return cls([gain.sides[0] for gain in gains], gains[0].metric, terms, sum(gain.recordings for gain in gains))
 
@@ -58,14 +58,14 @@ class Gain:
 
 @dataclass
 class Judge:
-    """It resamples each metric of a run once, however many comparisons it is in."""
+    """Measures comparisons. Each metric of a run is resampled only once, however many comparisons use it."""
 
     load: Callable[[Run], Scored]
     _recordings: dict[Trial, int] = field(default_factory=dict)
     _drawn: dict[Hashable, dict[str, np.ndarray | None]] = field(default_factory=dict)  # None if a run lacks it
 
     def gains(self, comparison: Comparison) -> list[Gain]:
-        """There are none if no baseline can be compared."""
+        """Return the gains over the first baseline that can be compared, or an empty list if there is none."""
         setting = comparison.setting
         for baseline in comparison.baselines:
             trials = _paired(setting.row, baseline.row, comparison.needs_pairs)
@@ -106,7 +106,7 @@ class Judge:
 
 
 def _paired(row: Row, baseline: Row, needs_pairs: bool) -> tuple[Sequence[Trial], Sequence[Trial]] | None:
-    """The trials of the seeds that both have. If those show no spread and pairs are not needed, all of them."""
+    """Return both rows' trials for their shared seeds. With under two, return all trials, unless `needs_pairs`."""
     seeds = {trial.seed for trial in row.trials} & {trial.seed for trial in baseline.trials}
     if len(seeds) < 2 and not needs_pairs:
         return row.trials, baseline.trials
@@ -115,7 +115,7 @@ def _paired(row: Row, baseline: Row, needs_pairs: bool) -> tuple[Sequence[Trial]
 
 
 def pooled(gains: Sequence[Gain]) -> Iterator[Gain]:
-    """The mean of each difference that has been taken on several data sets, which all count alike."""
+    """Yield the mean of each difference that was measured on several data sets, with equal weights."""
     for alike in _grouped(gains, _question):
         if not _is_once_on_each(alike):  # Then the settings that both sides share must be the same too.
             groups = _grouped(alike, lambda gain: tuple(gain.sides[0][0].row.runs[0].changes or ()))
@@ -132,7 +132,7 @@ def _grouped(gains: Sequence[Gain], key: Callable[[Gain], Hashable]) -> list[lis
 
 
 def _question(gain: Gain) -> Hashable:
-    """What tells the two sides apart. Settings that they share, such as a collar, may differ between data sets."""
+    """Return a key for what is being compared. It omits shared settings, which may differ between data sets."""
     ((setting, baseline),) = gain.sides
     return gain.metric, setting.beside(baseline), baseline.beside(setting)
 

@@ -1,8 +1,8 @@
 """A difference's 95% interval, from resampled recordings and seeds, and the seeds that would narrow it enough.
 
 A difference is a sum of independent terms, each of which is a mean over seeds. A term has each seed's value on the test
-set and then on each draw of the recordings, (seeds, 1 + draws). Paired seeds make one term, two sides with other seeds
-make two, and several data sets make one or two each.
+set and then on each draw of the recordings, (seeds, 1 + draws). Two systems with the same seeds make one term, and with
+different seeds two. Each further data set adds its own terms.
 """
 
 from collections.abc import Sequence
@@ -22,9 +22,10 @@ class Difference(NamedTuple):
 
 
 def interval(terms: Sequence[np.ndarray], largest: float = np.inf) -> Difference:
-    """Resampling a few seeds understates their spread, so their part is widened to that of Student's interval.
+    """Return the sum of the terms' means with its 95% interval, whose ends are clipped to ±`largest`.
 
-    That can reach past the `largest` difference that the metric allows either way, and is then cut there.
+    Resampling a few seeds understates their spread, so their part is widened to that of Student's interval. That can
+    reach past the largest difference that the metric allows.
     """
     means, rng = np.sum([term.mean(0) for term in terms], 0), np.random.default_rng(1)
     drawn, varied = means[1:], [term[:, 0] for term in terms if np.ptp(term[:, 0])]
@@ -38,9 +39,9 @@ def interval(terms: Sequence[np.ndarray], largest: float = np.inf) -> Difference
 
 
 def seeds_to_settle(terms: Sequence[np.ndarray]) -> int | None:
-    """With which the interval would leave out 0, if the difference and the spreads stayed as they are.
+    """Return how many seeds would make the interval exclude 0, if the difference and the spreads stayed as they are.
 
-    It is None if MOST_SEEDS would not do. Each term needs two seeds or more.
+    The result is None if MOST_SEEDS would not be enough. Each term needs two seeds or more.
     """
     spreads = np.array([term[:, 0].var(ddof=1) for term in terms])
     # Of the noise from the choice of recordings, one part is the same for all seeds, and the rest averages out.
@@ -56,7 +57,7 @@ def seeds_to_settle(terms: Sequence[np.ndarray]) -> int | None:
 
 
 def _student(variances: Sequence[float] | np.ndarray, seeds: Sequence[int]) -> float:
-    """The quantile for a sum of means, with Welch and Satterthwaite's degrees of freedom."""
+    """Return Student's t quantile for a sum of means, with Welch and Satterthwaite's degrees of freedom."""
     shares = np.divide(variances, seeds)
     shares /= shares.sum()
     return -stdtrit(1 / (shares**2 / np.subtract(seeds, 1)).sum(), TAIL)

@@ -8,7 +8,7 @@ from mtl_sed.reporting.pooling import MEMBERS, Row
 
 
 def system_names(rows: Sequence[Row]) -> list[str]:
-    """Each row's experiment, with the settings other than alpha in which that experiment's rows differ."""
+    """Name each row by its experiment, plus the settings other than alpha in which that experiment's rows differ."""
     names = [" ".join([row.settings["experiment"], *_distinctions(row, rows)]) for row in rows]
     if not all(_is_on_same_data(rows[0], row) for row in rows):
         names = [f"{name} on {data}" for name, data in zip(names, data_names(rows), strict=True)]
@@ -27,7 +27,7 @@ def system_names(rows: Sequence[Row]) -> list[str]:
 
 
 def data_names(rows: Sequence[Row]) -> list[str]:
-    """What tells their data sets' folders apart: `birds` and `cattle` for birds/audio and cattle/audio."""
+    """Name each row's data set by the distinct part of its path: `birds`, `cattle` for birds/audio, cattle/audio."""
     runs = [next(first for first in rows if _is_on_same_data(first, row)).runs[0] for row in rows]
     paths = [PurePath(run.data_root or run.settings["dataset.name"]).parts for run in runs]
     for end, rest in ((-1, slice(-1)), (0, slice(1, None))):
@@ -44,7 +44,7 @@ def by_data_set(rows: Sequence[Row]) -> list[list[Row]]:
 
 
 def _is_on_same_data(row: Row, other: Row) -> bool:
-    """A data set may have moved between two runs, or have been scored on other folds."""
+    """Tell whether two rows share their test clips or their folder: data may move, or be scored on other folds."""
     return row.scored_clips == other.scored_clips or row.runs[0].dataset == other.runs[0].dataset
 
 
@@ -59,7 +59,7 @@ def _distinctions(row: Row, rows: Sequence[Row]) -> list[str]:
         if key in (*peer.settings, "encoder.name", "encoder._target_")
         or not key.startswith(("weighting.", "grouping.", "code.", "encoder."))
     }
-    if row.members:  # Each one's name ends in a hash.
+    if row.members:  # Each member's name ends in a hash.
         return [f"of {'+'.join(name.rpartition('_')[2] for name in row.members)}"] if MEMBERS in varying else []
     parts = [f"{key}={own[key]}" for key in sorted(varying) if not key.startswith("grouping.")]
     if any(key.startswith("grouping.") for key, _ in differing):
@@ -72,6 +72,6 @@ def _distinctions(row: Row, rows: Sequence[Row]) -> list[str]:
 
 
 def setting_names(rows: Sequence[Row]) -> list[str]:
-    """The same, with alpha."""
+    """Return the `system_names`, with each row's alpha added."""
     names = zip(system_names(rows), rows, strict=True)
     return [name if row.alpha is None or row.members else f"{name} alpha={row.alpha:g}" for name, row in names]

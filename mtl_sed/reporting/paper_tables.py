@@ -11,7 +11,7 @@ from mtl_sed.reporting.naming import by_data_set, setting_names, system_names
 from mtl_sed.reporting.pooling import Row
 from mtl_sed.reporting.provenance import what_ran
 
-CLASSES_A_TABLE, SYSTEMS_A_TABLE = 40, 5  # which fit a page
+CLASSES_A_TABLE, SYSTEMS_A_TABLE = 40, 5  # as many as fit on a page
 
 
 class Metric(NamedTuple):
@@ -42,7 +42,7 @@ METRICS = {
     "tag_f1_macro": Metric("Tag F1", task="tags"),
     "tag_map": Metric("mAP", is_percent=False, task="tags"),
 }
-EXPECTED = {  # by the readers of each corpus's papers
+EXPECTED = {  # the metrics that papers on each corpus usually report
     "desed": ("psds1", "psds2", "collar_f1_macro", "intersection_f1"),
     "tut": ("frame_f1", "frame_er"),
 }
@@ -58,7 +58,7 @@ EXPECTED_BY_CLASS = {"desed": "collar_f1", "tut": "frame_f1"}
 
 
 def paper_scores(rows: Sequence[Row]) -> str:
-    """A table for each data set."""
+    """Return a LaTeX table of scores for each data set."""
     return "\n".join(map(_scores, by_data_set(rows)))
 
 
@@ -67,7 +67,7 @@ def paper_classes(rows: Sequence[Row]) -> str:
 
 
 def expected_metrics(rows: Sequence[Row]) -> list[str]:
-    """Those that the rows of one data set have. Several folds have only the metrics that follow from counts."""
+    """Return the usual metrics that these rows of one data set have. Pooled folds have only count-based metrics."""
 
     def available(keys: Sequence[str]) -> list[str]:
         return [key for key in keys if any(row.values(key) for row in rows)]
@@ -86,9 +86,9 @@ def _scores(rows: Sequence[Row]) -> str:
 
 
 def _classes(rows: Sequence[Row]) -> Iterator[str]:
-    """Long names would not fit a header, so the systems have numbers."""
+    """Yield the tables of per-class F1. Systems are numbered, since long names would not fit the header."""
     wanted = (EXPECTED_BY_CLASS.get(rows[0].settings["dataset.name"], "event_f1"), *BY_CLASS)
-    key = max(wanted, key=lambda key: sum(bool(row.class_values(key)) for row in rows))  # the first of those most had
+    key = max(wanted, key=lambda key: sum(bool(row.class_values(key)) for row in rows))  # the metric most rows have
     named = zip(_names(rows), rows, strict=True)
     found = [(name, values) for name, row in named if (values := row.class_values(key))]
     classes = sorted({label for _, values in found for label in values})
@@ -105,7 +105,7 @@ def _names(rows: Sequence[Row]) -> list[str]:
 
 
 def _marked(rivals: Sequence[list[float]], metric: Metric, is_lower_better: bool = False) -> list[str]:
-    """Each one's mean and deviation. Those that are best in the digits shown are bold, unless all are."""
+    """Format each system's mean and deviation. The best after rounding are bold, unless all are equal."""
     means = [metric.rounded(fmean(values)) if values else "" for values in rivals]
     distinct = set(means) - {""}
     best = (min if is_lower_better else max)(distinct, key=float) if len(distinct) > 1 else None

@@ -29,14 +29,14 @@ def save(figure: Figure, path: Path) -> None:
 
 @matplotlib.rc_context({"pdf.fonttype": 42})  # Publishers refuse the default, which is Type 3.
 def save_for_paper(figure: Figure, path: Path) -> None:
-    """With a PDF beside it."""
+    """Save the figure, and a PDF copy beside it."""
     save(figure, path)
     save(figure, path.with_suffix(".pdf"))
 
 
 @LITERAL_TEXT
 def psd_roc(curves: Mapping[str, Mapping[str, Curve]]) -> Figure:
-    """A panel for each scenario, with each class's curve and the one whose area is the PSDS."""
+    """Plot a panel for each scenario, with each class's curve and the overall one, whose area is the PSDS."""
     figure = Figure(figsize=(11, 4.2), layout="constrained")
     for axes, (name, by_class) in zip(figure.subplots(1, len(curves), sharey=True), curves.items(), strict=True):
         overall = overall_curve(by_class.values())
@@ -59,7 +59,7 @@ def _staircase(axes: Axes, curve: Curve, **style: Any) -> None:
 def clip_events(
     title: str, levels: np.ndarray, seconds: float, reference: Sequence[Event] | None, detected: Sequence[Event]
 ) -> Figure:
-    """A spectrogram, (bands, frames) in decibels, above a lane for each class that occurs or is detected."""
+    """Plot a spectrogram, (bands, frames) in decibels, above a lane for each class that occurs or is detected."""
     kinds = {"detected": detected} if reference is None else {"reference": reference, "detected": detected}
     labels = sorted({event.label for events in kinds.values() for event in events})
     lanes_height = min(0.4 * max(len(labels), 2), TALLEST_LANES)
@@ -100,7 +100,7 @@ def confusion_matrix(confusion: Mapping[str, Mapping[str, int]]) -> Figure:
 
 @LITERAL_TEXT
 def class_durations(seconds: Mapping[str, tuple[float, float]]) -> Figure:
-    """Each class's mean and median event length, shortest first: Khandelwal and Das's Figure 1."""
+    """Plot each class's mean and median event length, shortest first, as in Khandelwal and Das's Figure 1."""
     labels = sorted(seconds, key=lambda label: seconds[label])
     figure = Figure(figsize=(min(3 + 0.45 * len(labels), 50), 4.5), layout="constrained")
     axes = figure.subplots()

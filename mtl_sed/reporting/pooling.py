@@ -26,15 +26,15 @@ class Run:
     counts: Mapping[str, Counts]
     per_class: Mapping[str, Mapping[str, float]]  # by metric
     test_labels: str  # a hash of the whole test table
-    used_labels: str  # and of all the clips that were trained, validated and scored on
-    scored_clips: str  # and of the test clips that were there, with their labels
+    used_labels: str  # a hash of all the clips used for training, validation and scoring
+    scored_clips: str  # a hash of the test clips that were scored, with their labels
     validation_score: float  # by the metric that chose its network
     data_root: str | None
-    changes: Sequence[str] | None  # from the experiment that it is named after, if that is known
+    changes: Sequence[str] | None  # the overrides that set it apart from its named experiment, if known
 
     @property
     def dataset(self) -> str:
-        """In words."""
+        """The data set's name and folder, as text for the user."""
         return f"dataset={self.settings['dataset.name']}" + (f" in {self.data_root}" if self.data_root else "")
 
     @property
@@ -58,7 +58,7 @@ class Trial:
 
     @property
     def metrics(self) -> dict[str, float]:
-        """Over several folds, only the metrics that follow from counts."""
+        """The test metrics. Several folds are pooled, which leaves only the metrics that are computed from counts."""
         if len(self.runs) == 1:
             return dict(self.runs[0].metrics)
         counts = self.counts
@@ -81,11 +81,11 @@ class Trial:
 class Row:
     settings: Mapping[str, Any]
     trials: tuple[Trial, ...]
-    is_baseline: bool = False  # one that the user has named
+    is_baseline: bool = False  # whether the user named this row as a baseline
 
     @property
     def runs(self) -> tuple[Run, ...]:
-        """One for each fold."""
+        """The first seed's runs, one for each fold."""
         return self.trials[0].runs
 
     @property
@@ -98,21 +98,21 @@ class Row:
 
     @property
     def alpha(self) -> float | None:
-        """None where the weights are learned."""
+        """The setting `alpha`, or None if the tasks' weights are learned."""
         return self.settings["alpha"]
 
     @property
     def members(self) -> Sequence[str]:
-        """Empty unless it is an ensemble."""
+        """The names of an ensemble's runs. Empty for any other row."""
         return self.settings.get(MEMBERS, ())
 
     @property
     def tasks(self) -> tuple[str, ...]:
-        """Those that have weight, the main one first."""
+        """The tasks with a non-zero weight, the main one first."""
         return tuple(self.settings["tasks"][: 1 if "weighting" in self.settings[UNUSED] else None])
 
     def differences(self, other: "Row") -> list[str]:
-        """The keys in which two rows differ. A setting that one of them does not use is no difference."""
+        """Return the keys in which two rows differ, ignoring settings that either row does not use."""
         unused = tuple(f"{key}." for key in (UNUSED, *self.settings[UNUSED], *other.settings[UNUSED]))
         keys = (key for key in {*self.settings, *other.settings} if not f"{key}.".startswith(unused))
         return sorted(key for key in keys if self.settings.get(key) != other.settings.get(key))
@@ -132,12 +132,12 @@ class Row:
 
 
 def gather(runs: Iterable[Run]) -> list[Row]:
-    """Seeds share a row only if they have the same folds and used the same clips."""
+    """Group runs into rows. Seeds share a row only if they have the same folds and used the same clips."""
     by_trial: dict[tuple[str, int, str], dict[int, Run]] = defaultdict(dict)
     first_of_fold: dict[tuple[str, int, str], Run] = {}
     for run in runs:
         setting = json.dumps({k: v for k, v in run.settings.items() if k not in REPEATS}, sort_keys=True)
-        # Another folder with other clips is another data set. The folds of one may each have read their own copy.
+        # A different folder with different clips is another data set, but each fold may have read its own copy.
         folder, clips = ("", "") if run.fold else (run.dataset, run.scored_clips)
         if (other := first_of_fold.setdefault((setting, run.fold, folder), run)).scored_clips != run.scored_clips:
             raise UserError(f"{other.path} and {run.path} were scored on different clips; report them apart")
@@ -152,6 +152,6 @@ def gather(runs: Iterable[Run]) -> list[Row]:
 
 
 def best_on_validation(rows: Sequence[Row]) -> Row | None:
-    """Over the seeds that they all have."""
+    """Return the row with the best validation score over the seeds that all rows share, or None if there are none."""
     seeds = set.intersection(*({trial.seed for trial in row.trials} for row in rows)) if rows else ()
     return max(rows, key=lambda row: row.validation_score(seeds)) if seeds else None

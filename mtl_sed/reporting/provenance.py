@@ -1,4 +1,4 @@
-"""What a report's rows really ran, and on which data, so that none passes for a paper's system by its name alone."""
+"""Describing what a report's rows really ran, and on which data, so that none is mistaken for a paper's system."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -20,13 +20,13 @@ def changes_of(row: Row) -> str:
 
 
 def data_of(row: Row) -> str:
-    """A folder in DESED's or TUT's layout need not hold that corpus."""
+    """Describe the row's data. A folder in DESED's or TUT's layout may hold something other than that corpus."""
     is_other = row.settings["dataset.name"] in ("desed", "tut") and not paper_for(row)
     return row.runs[0].dataset + (", which is not the paper's whole test set" if is_other else "")
 
 
 def what_ran(rows: Sequence[Row]) -> list[str]:
-    """For each experiment, the changes that all of its rows have, since their names give the rest. Then the data."""
+    """Return sentences on the data, and on the changes that all rows of an experiment share and so their names omit."""
     by_experiment, by_data, lines = defaultdict(list), defaultdict(list), []
     for name, row in zip(system_names(rows), rows, strict=True):
         if row.members:

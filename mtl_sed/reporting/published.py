@@ -60,7 +60,7 @@ PAPERS = [
 
 
 def paper_for(row: Row) -> Paper | None:
-    """Only for a row that was scored on a paper's own test labels, in all of its folds."""
+    """Return the paper whose test labels the row was scored on in all of its folds, or None."""
     labels = tuple(run.test_labels for run in row.runs)
     return next((paper for paper in PAPERS if paper.test_labels == labels), None)
 

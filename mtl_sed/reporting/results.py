@@ -47,13 +47,13 @@ def predict_files(detector: BaseDetector, files: Sequence[Clip]) -> tuple[Predic
 def clips_for(
     detector: Detector, sources: Sequence[Source], cache_dir: Path, tasks: Mapping[str, Task] = {}
 ) -> ClipSet:
-    """With the targets of any `tasks`."""
+    """Load the sources' clips with the detector's features, and with the targets of any `tasks`."""
     model = detector.network.settings
     return ClipSet(sources, tasks, model.features, FrameGrid.of(model), cache_dir, detector.encoder)
 
 
 def predict_clips(detector: BaseDetector, source: Source, clip_seconds: float, cache_dir: Path) -> ScoredClips:
-    """From the cache. A network whose clips have another length than the source's hears them through its windows."""
+    """Score a source's cached clips. A network with another clip length scores their audio in windows instead."""
 
     def score(single: Detector) -> ScoredClips:
         if single.features.clip_seconds != clip_seconds:
@@ -65,7 +65,7 @@ def predict_clips(detector: BaseDetector, source: Source, clip_seconds: float, c
 
 
 def evaluation_on(detector: BaseDetector, source: Source, clip_seconds: float, cache_dir: Path) -> Evaluation:
-    """A user's files go whole through detection. A published corpus is scored clip by clip, as in its paper."""
+    """Score a source. A user's files are scored whole, and a published corpus clip by clip, as in its paper."""
     if source.files:
         return Evaluation(*predict_files(detector, source.files))
     predictions, durations = predict_clips(detector, source, clip_seconds, cache_dir)
@@ -81,7 +81,7 @@ class Results:
 
     @classmethod
     def of(cls, detector: BaseDetector, evaluation: Evaluation, official: bool = True) -> "Results":
-        """The scores of each task. `official` adds PSDS at 50 thresholds and the published F1 scores."""
+        """Compute each task's scores. `official` adds PSDS at 50 thresholds and the F1 scores that papers report."""
         predictions, reference, task_scores = evaluation
         card, post = Scorecard(reference), detector.post_processing
         detections: Detections = {}
@@ -110,7 +110,7 @@ class Results:
         return self.card.metrics | {"parameters": self.detector.parameter_count}
 
     def save(self, folder: Path, source: Source | None) -> None:
-        """`metrics.json` comes last, and marks the folder as finished. Spectrograms need the `source`'s audio."""
+        """Write the plots and scores, with `metrics.json` last to mark the end. Spectrograms need a `source`."""
         card = self.card
         if card.curves:
             plots.save_for_paper(plots.psd_roc(card.curves), folder / "plots" / "psd_roc.png")
@@ -125,7 +125,7 @@ class Results:
         write_json(folder / "metrics.json", self.metrics)
 
     def _save_examples(self, folder: Path, source: Source) -> None:
-        """The first clips that have events, however well they were detected."""
+        """Plot the first clips that have events, however well they were detected."""
         features = self.detector.features
         for number, clip in enumerate(islice((clip for clip in source.clips if clip.events), EXAMPLE_CLIPS), 1):
             samples = read_mono(clip.audio, features.sample_rate, clip.start, features.clip_seconds, clip.channel)
@@ -138,7 +138,7 @@ class Results:
             self.examples.append(clip)
 
     def _detected_in(self, clip: Clip, source: Source, seconds: float) -> list[Event]:
-        """Timed from the clip's start, also where the whole file was scored."""
+        """Return the detections in a clip, timed from the clip's start even if the whole file was scored."""
         scored = [clip, *(file for file in source.files if file.audio == clip.audio and file.start <= clip.start)][-1]
         lead = clip.start - scored.start
         events = (Event(label, onset - lead, offset - lead) for label, onset, offset in self.detections[scored.name])

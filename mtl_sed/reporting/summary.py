@@ -26,7 +26,7 @@ def metrics_of(rows: Sequence[Row]) -> list[str]:
 
 
 def best_alphas(rows: Sequence[Row]) -> list[Row]:
-    """Of each system that has several rows on the same data. A single-task row serves every system that it fits."""
+    """Return each system's best row on validation. Single-task rows compete too, if only their alpha differs."""
     rivals = defaultdict(list)
     rows = [row for row in rows if not row.members]
     for name, row in zip(system_names(rows), rows, strict=True):
@@ -57,7 +57,7 @@ def score_table(rows: Sequence[Row]) -> ReportTable:
 
 
 def event_table(rows: Sequence[Row]) -> ReportTable | None:
-    """Tonami et al.'s Table 3."""
+    """Return each event class's frame F1 and error rate, as in Tonami et al.'s Table 3."""
     header, columns = ["event"], []
     for name, row in zip(setting_names(rows), rows, strict=True):
         if frames := [counts["frame"] for trial in row.trials if "frame" in (counts := trial.counts)]:
