@@ -93,7 +93,7 @@ def check(config: CheckConfig) -> None:
 
 
 def _read(config: CheckConfig) -> Corpus:
-    """Checking needs no place to write to."""
+    """Read the dataset, with a temporary cache if it needs one and the usual one cannot be written."""
     with suppress(OSError):
         config.cache_dir.mkdir(parents=True, exist_ok=True)
     if os.access(config.cache_dir, os.W_OK) or config.dataset.name != "custom":
@@ -114,7 +114,7 @@ def _measure(corpus: Corpus, clip_seconds: float) -> tuple[dict[Path, float], di
 
 
 def _describe(source: Source, measured: dict[Path, float], clip_seconds: float, long_files: bool) -> dict[str, Any]:
-    """A file that cannot be measured counts as one clip's length, or if it is long, up to its last event."""
+    """Count a source's files, clips and hours. An unmeasured file counts as one clip, or if long, to its last label."""
     files = source.listed
     seconds = [
         file.end - file.start
@@ -128,7 +128,7 @@ def _describe(source: Source, measured: dict[Path, float], clip_seconds: float, 
 
 
 def _shared_with_validation(corpus: Corpus) -> int:
-    """Validation files whose recording a training source lists, other than as the very file that was held out."""
+    """Count the validation files whose recording also has another file in a training source."""
     validation = [file for split, source in corpus.sources() if split == "validation" for file in source.listed]
     held_out = {file.audio for file in validation}
     others = recordings_of(file for s in corpus.training for file in s.listed if file.audio not in held_out)
@@ -158,7 +158,7 @@ def _classes(corpus: Corpus, training: list[Clip]) -> list[dict[str, Any]]:
 
 
 def _doubts(classes: Sequence[str], clips: Iterable[Clip]) -> dict[str, dict[str, float]]:
-    """The hours in which each class has soft labels, and in which it is unknown, if any class has such hours."""
+    """Return each class's hours of soft labels and of unknown labels. A column that is all 0 is left out."""
     soft, unknown = dict.fromkeys(classes, 0.0), dict.fromkeys(classes, 0.0)
     for clip in clips:
         for label, onset, offset, probability in clip.soft:
@@ -171,7 +171,7 @@ def _doubts(classes: Sequence[str], clips: Iterable[Clip]) -> dict[str, dict[str
 
 
 def _whole_events(sources: Iterable[Source]) -> list[Event]:
-    """From whole files where a source has them. Those that a cut between two clips has split are joined again."""
+    """Return the sources' events, from whole files where possible, rejoining those that a cut between clips split."""
     events: list[Event] = []
     unfinished: dict[tuple[Path, float, str], int] = {}
     for clip in (clip for source in sources for clip in source.files or source.listed):
@@ -187,7 +187,7 @@ def _whole_events(sources: Iterable[Source]) -> list[Event]:
 
 
 def _split(corpus: Corpus) -> dict[str, dict[str, Any]]:
-    """Each side's recordings, and how many of its clips hold each class and each scene."""
+    """Return each set's recordings, and how many of its clips hold each class and each scene."""
     sides: dict[str, list[Clip]] = {"training": [], "validation": [], "test": []}
     for side, source in corpus.without_leaks().sources():
         sides[side] += source.clips

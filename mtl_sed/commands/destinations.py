@@ -57,7 +57,7 @@ class Destinations:
 
     @property
     def table(self) -> Path | None:
-        """The one file for all recordings."""
+        """The one output file for all recordings, or None if there is no such file."""
         return None if self.tracks else self.out
 
     def own(self, name: str) -> list[Path]:
@@ -71,7 +71,7 @@ def chosen_format(out: Path | None, name: str | None) -> str:
 
 
 def require_writable(outputs: Collection[Path], overwrite: bool, inputs: Collection[str] = ()) -> None:
-    """Audio and models are never replaced. `inputs` are real paths, without links."""
+    """Raise an error if an output may not be written. Audio and models never are. `inputs` are resolved paths."""
     for path in outputs:
         if str(target := _real(path)) in inputs or is_audio(target) or target.name in MODEL_FILES:
             raise UserError(f"{path} names audio or a model's file; choose another name for the output")
@@ -95,7 +95,7 @@ def _inside(folder: Path, name: str) -> Path:
 
 
 def _by_stem(folder: Path, names: Iterable[str], ending: str) -> dict[str, Path]:
-    """Without the audio's suffix, as the programs that read these files expect."""
+    """Map each recording to its output file, named without the audio's suffix as the programs that read it expect."""
     owners: dict[Path, str] = {}
     for name in names:
         stem = clip_name((file := PurePosixPath(name)).name.replace("\\", "_"))
@@ -105,7 +105,7 @@ def _by_stem(folder: Path, names: Iterable[str], ending: str) -> dict[str, Path]
 
 
 def _journal_beside(out: Path | None, scores: Path | None) -> Path | None:
-    """Not among the scores, since sed_scores_eval refuses a folder with any other file."""
+    """Return the journal's path. It stays out of the scores' folder, where sed_scores_eval allows no other file."""
     if not (anchor := out if out and (out.is_file() or not out.exists()) else scores):
         return None
     return _real(anchor).parent / fitting(f".{_real(anchor).name}.resume")

@@ -48,7 +48,7 @@ def detect(
     float32: bool = False,
     trust: Collection[str] = (),
 ) -> None:
-    """All that the command does with files. Each argument is the option of its name.
+    """Do what `mtl-sed detect` does with files. Each argument is the command's option of the same name.
 
     detect("RUN", "recordings/", "tables/", format="raven", classes=["Dog"], resume=True)
     """
@@ -97,22 +97,22 @@ def configured(
     device: str,
     trust: Collection[str],
 ) -> tuple[BaseDetector, tuple[str, ...] | None]:
-    """The model at its threshold, and the classes to report."""
+    """Return the model with its threshold set, and the classes to report."""
     if threshold is not None and false_alarms is not None:
         raise UserError("--false-alarms chooses the threshold, so give either that or --threshold")
     detector = Detector.load(model, choose_device(device, "--device cpu"), trust=trust)
     chosen = detector.chosen_classes(classes)
     if false_alarms is not None:
-        from mtl_sed.runs.budget import at_false_alarms  # Other commands then start no slower.
+        from mtl_sed.runs.budget import at_false_alarms  # Importing it late keeps start-up fast.
 
         return at_false_alarms(detector, model, false_alarms, chosen), chosen
     return detector if threshold is None else detector.at_threshold(threshold), chosen
 
 
 class _Job:
-    """For each recording it writes its own files, then its entry in the journal, and then its rows of the table.
+    """Writes each recording's own files, then its journal entry, and then its rows of the table.
 
-    So wherever it is killed, the journal holds all that the table does, and the table can be written again from it.
+    In this order, the journal holds everything in the table whenever the job is killed, so the table can be rebuilt.
     """
 
     def __init__(
@@ -125,14 +125,14 @@ class _Job:
     ) -> None:
         self._files, self._places, self._new_format, self._overwrite = files, places, new_format, overwrite
         self._inputs = set(map(os.path.realpath, files.values()))
-        self._begun: set[str] = set()  # by an earlier command, whose files for them may be replaced
+        self._begun: set[str] = set()  # recordings that an earlier command began, whose outputs may be replaced
         self.journal = journal
         self.skipped: dict[str, None] = {}  # a set that keeps its order
 
     def prepare(self, resume: bool, classes: tuple[str, ...]) -> dict[str, Detection]:
-        """Refuse to lose any file, and return the results that need not be found again."""
+        """Check that no file would be lost, and return the results that an earlier command has already found."""
         places, earlier = self._places, self.journal.read() if resume else None
-        self._new_format()  # which refuses a format that it does not know
+        self._new_format()  # This raises an error for an unknown format.
         self._begun = {entry.name for entry in earlier or ()}
         results = {entry.name: entry.detection(classes) for entry in earlier or () if entry.result}
         tables = [places.table] if places.table else []
@@ -196,7 +196,7 @@ class _Job:
                 return
 
     def _save(self, name: str, path: Path, write: Callable[[Path], None]) -> None:
-        """One recording's own output, whose failure stops no other."""
+        """Write one of a recording's output files. A failure marks the recording as skipped, and the job continues."""
         try:
             require_writable([path], self._overwrite or name in self._begun, self._inputs)
             if path.exists() and not path.is_file():  # opening a FIFO would wait for ever
@@ -213,7 +213,7 @@ class _Job:
 
 
 def _write(detections: Results, form: Format, path: Path | None) -> None:
-    """Entry by entry, so that an interruption keeps what is done. Nothing is touched before the first one."""
+    """Write entry by entry, so that an interruption keeps what is done. The file is opened only at the first entry."""
     if path:
         path.parent.mkdir(parents=True, exist_ok=True)
     entries = (form.entry(name, detection) for name, detection in detections)

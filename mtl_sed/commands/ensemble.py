@@ -27,7 +27,7 @@ from mtl_sed.scoring.reference import Evaluation
 
 
 def ensemble(paths: Sequence[Path], out: Path, device: str, trust: Collection[str] = ()) -> None:
-    """The first run's validation and test sides are the ensemble's, and so is its way of tuning."""
+    """Build, tune and score an ensemble, with the first run's validation set, test set and tuning settings."""
     require_unused(out)
     runs, chosen = _finished_runs(paths), choose_device(device, "--device cpu")
     require_alike(members := {run.path: Detector.load(run.path, chosen, trust=trust) for run in runs})
@@ -67,7 +67,7 @@ def _finished_runs(paths: Sequence[Path]) -> list[RunFolder]:
 
 @dataclass(frozen=True)
 class _HeldOut:
-    """A run's validation and test sides. Its dataset is read only for a member that was scored on others."""
+    """The first run's validation and test sets. Its dataset is read only for a member that was scored on others."""
 
     run: RunFolder
     detector: BaseDetector
@@ -78,7 +78,7 @@ class _HeldOut:
         return self.run.validation.load(), self.run.test.load()
 
     def scored_by(self, run: RunFolder, member: BaseDetector) -> list[Predictions]:
-        """A run with the same sides has kept them out of its training itself."""
+        """Return a member's validation and test predictions. A run with the same sets has them stored already."""
         if self._is_shared_by(run):
             return [run.validation.load().predictions, run.test.load().predictions]
         corpus = self._corpus
@@ -96,7 +96,7 @@ class _HeldOut:
         return scored
 
     def _is_shared_by(self, run: RunFolder) -> bool:
-        """Format 1 has no digest of the audio."""
+        """Tell whether a run has the same validation and test sets. Audio is compared unless a run is of format 1."""
         both = (self.run, run)
         audio = {each.read_record()["data"].get("test_audio_sha256") for each in both} - {None}
         return len(audio) < 2 and len({(each.validation.digest(), each.test.digest()) for each in both}) == 1
@@ -115,7 +115,7 @@ class _HeldOut:
 
 
 def _record_origin(folder: RunFolder, runs: Sequence[RunFolder]) -> None:
-    """The first run's config and record, with the recordings that any of them has met."""
+    """Write the first run's config and record, with the recordings that any member trained or validated on."""
     configs, records = [run.read_config() for run in runs], [run.read_record()["data"] for run in runs]
     names = [
         f"{run_name(config)}_{digest([identity(config), record.get('sha256')])}"

@@ -47,7 +47,7 @@ class EvaluationConfig(Settings):
     @field_validator("post_processing", mode="before")
     @classmethod
     def _method(cls, value: object) -> object:
-        """As `post_processing.method=NAME`, the spelling of training, or as `post_processing=NAME`."""
+        """Accept both `post_processing.method=NAME`, as in training, and `post_processing=NAME`."""
         return value["method"] if isinstance(value, dict) and value.keys() == {"method"} else value
 
 
@@ -95,7 +95,7 @@ def _evaluation(detector: BaseDetector, source: Source, cache_dir: Path) -> Eval
 
 
 def _boundary_scores(detector: BaseDetector, source: Source, cache_dir: Path) -> dict[str, float]:
-    """Clip by clip, as training gives them. An ensemble has none."""
+    """Score the boundaries task clip by clip, as training does. An ensemble gets no such scores."""
     if not (isinstance(detector, Detector) and "boundaries" in detector.tasks):
         return {}
     clips = clips_for(detector, [source], cache_dir, {"boundaries": Boundaries(detector.classes)})
@@ -103,7 +103,7 @@ def _boundary_scores(detector: BaseDetector, source: Source, cache_dir: Path) ->
 
 
 def _retuned(detector: BaseDetector, run: RunFolder, method: MethodChoice) -> BaseDetector:
-    """On the run's saved validation scores, whatever is scored afterwards."""
+    """Tune post-processing again on the run's saved validation scores, whichever data are scored afterwards."""
     if "events" not in detector.tasks:
         raise UserError(f"post_processing is for events, and this model's task is {detector.main_task}")
     silences = detector.post_processing.silence_absent
@@ -113,7 +113,7 @@ def _retuned(detector: BaseDetector, run: RunFolder, method: MethodChoice) -> Ba
 
 
 def _stored_dataset(run: RunFolder, changes: dict[str, Any], detector: BaseDetector) -> dict[str, Any]:
-    """Any model can be scored on a user's own labels, whatever it was trained on."""
+    """Return the run's dataset settings, or blank custom ones if the user gives labels or asks for `custom`."""
     stored = run.read_config()["dataset"]
     name = changes.get("name", "custom" if changes.keys() & LABEL_TABLES else stored["name"])
     if name == stored["name"]:
@@ -132,7 +132,11 @@ def _stored_dataset(run: RunFolder, changes: dict[str, Any], detector: BaseDetec
 
 
 def _changed(stored: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """A custom dataset's tables move with its root if they were inside it. New labels keep the classes' names."""
+    """Apply the user's changes to the stored dataset settings.
+
+    A custom dataset's tables move with its root if they were inside it. New labels drop the settings that describe the
+    old ones, except `rename` and `ignore`.
+    """
     if stored["name"] != "custom":
         return stored | changes
     if changes.keys() & LABEL_TABLES:

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 LIBRARIES = ("onnx", "onnxscript", "onnxruntime")
-OLDEST_TORCH = "2.9"  # whose exporter takes the graph
+OLDEST_TORCH = "2.9"  # the first release whose exporter handles the graph
 OPSET = 18
 TRACED_SHAPE = (2, 2.3)  # recordings, and their length in clips
 CHECKED_SHAPES = ((3, 0.37), (1, 1), (1, 3.1))
@@ -59,7 +59,7 @@ def export(run: Path, path: Path, overwrite: bool, device: str, trust: Collectio
 
 @contextmanager
 def _blaming_own_parts(detector: Detector) -> Iterator[None]:
-    """The package's own layers all export, so a failure of the exporter or the runtime comes from a user's."""
+    """Report an export failure as caused by the user's own layers, if any, since the package's layers all export."""
     try:
         yield
     except (UserError, OSError):
@@ -83,7 +83,7 @@ def _write(detector: Detector, path: Path) -> None:
     if len(names := {scores_name(task): task for task in graph.tasks}) < len(graph.tasks):
         raise UserError(f"two of the tasks {some(graph.tasks)} would give outputs of one name; rename your own task")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():  # its warnings are about PyTorch's insides
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():  # The exporter warns about PyTorch's internals.
         program = torch.onnx.export(
             graph,
             (torch.from_numpy(_probe(detector, *TRACED_SHAPE)),),
@@ -111,7 +111,7 @@ def _write(detector: Detector, path: Path) -> None:
 
 
 def _steps(post: PostProcessing) -> dict[str, Any]:
-    """`tuned_thresholds` are for filtered frames. A path's thresholds are for its events, and may be 0."""
+    """Return the post-processing as metadata. With paths, thresholds move under `paths`, as they apply to events."""
     steps = post.model_dump()
     if post.paths:
         steps["paths"]["thresholds"], steps["tuned_thresholds"] = steps["tuned_thresholds"], {}
@@ -119,7 +119,7 @@ def _steps(post: PostProcessing) -> dict[str, Any]:
 
 
 def _largest_difference(detector: Detector, path: Path) -> float:
-    """From the detector itself, which shares neither the graph's plain layers nor its stitching."""
+    """Return how far the ONNX scores are from the detector's, which uses neither the graph's layers nor stitching."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -144,7 +144,7 @@ def _scores(detection: Detection, task: str) -> np.ndarray | None:
 
 
 def _probe(detector: Detector, recordings: int, clips: float) -> np.ndarray:
-    """A gliding tone and noise, each coming and going, so that the scores change over time."""
+    """Make test audio: a gliding tone and noise that switch on and off, so that the scores change over time."""
     features, rng = detector.network.settings.features, np.random.default_rng(0)
     seconds = np.arange(round(clips * features.clip_samples)) / features.sample_rate
     tone_phase, noise_phase = rng.uniform(0, 2 * np.pi, (2, recordings, 1))

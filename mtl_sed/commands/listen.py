@@ -26,7 +26,7 @@ def listen(
     format_name: str | None,
     overwrite: bool,
 ) -> None:
-    """Until the input ends, the output is closed, or a signal comes. That ends the stream as the input's end does."""
+    """Write events until the input ends, the output is closed or a signal arrives, and then flush the stream."""
     form = live_format(chosen_format(out, format_name), detector)
     if out:
         require_writable([out], overwrite)

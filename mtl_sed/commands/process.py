@@ -1,4 +1,4 @@
-"""What every command does around its work."""
+"""The process settings and error handling that all commands share."""
 
 import atexit
 import ctypes
@@ -23,7 +23,7 @@ MALLOC_SETTINGS = {"MALLOC_TRIM_THRESHOLD_": (-1, 256 * 2**20), "MALLOC_MMAP_THR
 
 @cache
 def tune_process() -> None:
-    """For speed. It has to come before PyTorch is imported, which reads both variables."""
+    """Tune the process for speed. Call this before importing PyTorch, which reads the two variables set here."""
     # Huge pages spare a CPU step most of its page faults. Idle threads that spin for long make it several times as slow
     # beside any other busy process.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
@@ -36,7 +36,7 @@ def tune_process() -> None:
 
 
 def _keep_freed_memory() -> None:
-    """glibc would give a step's tensors back to the system, and the next step would wait for fresh pages."""
+    """Stop glibc from returning a step's memory to the system, which makes the next step wait for fresh pages."""
     if platform.libc_ver()[0] == "glibc":
         for variable, (option, size) in MALLOC_SETTINGS.items():
             if variable not in os.environ:
@@ -45,7 +45,7 @@ def _keep_freed_memory() -> None:
 
 
 def _skip_the_last_collection() -> None:
-    """Triton, which Lightning may import, would report the objects that it then keeps as leaks."""
+    """Skip garbage collection at exit, unless Triton is loaded, which would report the remaining objects as leaks."""
     if "triton" not in sys.modules:
         gc.freeze()
 

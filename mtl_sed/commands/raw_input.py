@@ -1,4 +1,4 @@
-"""Samples on standard input. It imports no network, so that the pipe is ready before the model loads."""
+"""Reading samples from standard input. This imports no network, so the pipe is ready before the model loads."""
 
 import fcntl
 import logging
@@ -18,10 +18,10 @@ EXAMPLE = "ffmpeg -i INPUT -f s16le -ac 1 -ar 16000 - | mtl-sed detect RUN - --r
 
 
 def raw_samples() -> Iterator[np.ndarray]:
-    """Chunks of 16-bit samples, as soon as they arrive."""
+    """Return an iterator over chunks of 16-bit samples, which yields them as soon as they arrive."""
     if sys.stdin is None or sys.stdin.isatty():
         raise UserError(f"- reads samples from a pipe, as in: {EXAMPLE}")
-    with suppress(AttributeError, OSError):  # A recorder drops audio once the pipe is full, which takes 2 s otherwise.
+    with suppress(AttributeError, OSError):  # A recorder drops audio if the pipe fills, by default in 2 s.
         fcntl.fcntl(sys.stdin, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
     return _chunks()
 

@@ -46,7 +46,7 @@ def report(sweeps: Sequence[Path], out: Path | None, baselines: Sequence[Path] =
 
 
 def _make_room(out: Path) -> None:
-    """An earlier report goes whole, so that none of its tables is taken for a new one. Other files are not replaced."""
+    """Delete all of an earlier report's tables and plots, so none is taken for new. Refuse to replace other files."""
     present = [name for name in FILES if (out / name).exists()]
     if present and not (out / "report.md").exists():
         raise UserError(f"{out} holds {some(present)}, and no report; name another folder with --out")

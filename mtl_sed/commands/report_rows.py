@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def read_rows(sweeps: Sequence[Path], baselines: Sequence[Path] = ()) -> list[Row]:
-    """A baseline shares no row with another run, whatever their settings."""
+    """Read the finished runs as rows. A baseline never shares a row with another run, whatever their settings."""
     found = {folder: _run_folders(folder) for folder in (*sweeps, *baselines)}
     if empty := [folder for folder, paths in found.items() if not paths]:
         raise UserError(f"there are no runs in {some(empty)}")
@@ -40,7 +40,7 @@ def read_rows(sweeps: Sequence[Path], baselines: Sequence[Path] = ()) -> list[Ro
 
 
 def _run_folders(sweep: Path) -> set[Path]:
-    """Without the results that a run has set aside to train on, unless the user names their folder."""
+    """Find the run folders. Results under a run's `earlier/` are left out, unless the user names that folder."""
     runs = {record.parent.resolve() for record in sweep.rglob("run.json")}
     return {run for run in runs if not (run.parent.name == EARLIER and run.parents[1] in runs)}
 
@@ -50,7 +50,7 @@ def _runs(folders: Sequence[RunFolder]) -> list[Run]:
     data = _refined([(record["labels_sha256"], record.get("sha256")) for record in records])
     tests = _refined([(f.test.digest(), r.get("test_audio_sha256")) for f, r in zip(folders, records, strict=True)])
     runs = list(map(_read, folders, data, tests))
-    # Runs on the same data take the first one's words for it, wherever their own tables lay.
+    # Runs on the same data all take the first one's data settings, so that different paths do not split a row.
     words: dict[str, dict[str, object]] = {}
     for index, (run, record) in enumerate(zip(runs, records, strict=True)):
         if digest := record.get("sha256"):
@@ -61,7 +61,7 @@ def _runs(folders: Sequence[RunFolder]) -> list[Run]:
 
 
 def _distinct(runs: Sequence[Run]) -> list[Run]:
-    """Runs that differ only in settings that they do not use are one run."""
+    """Drop each run that differs from an earlier one only in settings that it does not use."""
     firsts: dict[str, RunFolder] = {}
     kept = []
     for run in runs:
@@ -75,7 +75,7 @@ def _distinct(runs: Sequence[Run]) -> list[Run]:
 
 
 def _refined(digests: Sequence[tuple[str, str | None]]) -> list[str]:
-    """Each run's digest of its labels, or that of its audio too where that tells runs apart. Format 1 lacks it."""
+    """Pick each run's digest: of its labels, or of its audio too if that tells runs apart. Format 1 has only labels."""
     finer: dict[str, set[str]] = defaultdict(set)
     for of_labels, with_audio in digests:
         finer[of_labels].update(filter(None, [with_audio]))

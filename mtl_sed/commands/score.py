@@ -33,7 +33,7 @@ Naming = Callable[[str], str]
 def score_detections(
     reference_path: Path, durations_path: Path | None, path: Path, extra: Sequence[str], flags: LabelFlags = NO_FLAGS
 ) -> Scorecard:
-    """One operating point gives the F1 scores. A folder of DCASE tables is one for each threshold, and gives PSDS."""
+    """Score detections. One set of them gives the F1 scores, and a folder with a table per threshold gives PSDS."""
     rows, by_file = _read_reference(reference_path, flags)
     # Files of one name in several folders are told apart by their paths.
     name_of = clip_name if len({*map(clip_name, by_file)}) == len(by_file) else _with_folders
@@ -113,7 +113,7 @@ def _read_reference(path: Path, flags: LabelFlags) -> tuple[list[Row[Event | Non
 def _within_stretches(
     listed: dict[str, FileLabels], flags: LabelFlags, name_of: Naming = clip_name
 ) -> dict[str, FileLabels]:
-    """The reference alone defines the test set, so the table of labelled stretches may name other clips too."""
+    """Mark the time outside the `--labelled` stretches as unknown. Clips that the reference lacks are ignored."""
     if not (path := flags.reference.labelled):
         return listed
     stretches = _by_clip(events_by_file(stretch_rows(flags.reference)), path, name_of)
@@ -123,7 +123,7 @@ def _within_stretches(
 
 
 def _read_durations(path: Path, flags: LabelFlags, name_of: Naming) -> dict[str, float]:
-    """The reference's columns are those of events, whose duration is another thing."""
+    """Read the durations without the reference's `columns`, in which a duration is an event's and not a clip's."""
     return _by_clip(read_durations(path, flags.reference.model_copy(update={"columns": None})), path, name_of)
 
 
@@ -145,7 +145,7 @@ def _scorecard(listed: Mapping[str, FileLabels], scored: Iterable[str], duration
 def _mention_late(
     rows: Iterable[Row[Event | None]], durations: Mapping[str, float], name_of: Naming = clip_name
 ) -> None:
-    """They stay as they are: published scores count the few that DESED has."""
+    """Warn of events that end after their clip. They are not trimmed, since published DESED scores count them."""
     if durations and (late := past_the_end(rows, lambda filename: durations.get(name_of(filename), math.inf))):
         log.warning("Some events of the reference outlast their clip:\n  %s", some(late, 10, "\n  "))
 
@@ -175,7 +175,7 @@ def _require_listed(clips: Iterable[str], listed: Mapping[str, object], path: Pa
 def _durations(
     reference_path: Path, path: Path | None, clips: Iterable[str], flags: LabelFlags, name_of: Naming = clip_name
 ) -> dict[str, float] | None:
-    """From the table given, or the one that DESED keeps beside the reference."""
+    """Read the durations from `path`, or else from the table that DESED keeps beside the reference, if it exists."""
     if path is None:
         beside = (reference_path.parent / name for name in (f"{reference_path.stem}_durations.tsv", "durations.tsv"))
         if (path := next(filter(Path.is_file, beside), None)) is None:

@@ -9,6 +9,6 @@ from mtl_sed.runs.folder import RunFolder
 
 
 def dataset_of(run: RunFolder, trust: Collection[str]) -> DatasetSettings:
-    """With this user's cache, and not the run's."""
+    """Return the run's dataset settings, with this user's cache folder in place of the run's."""
     require_trusted(stored := run.read_config()["dataset"], trust, run.config)
     return DatasetSettings.parse({"dataset": stored, "cache_dir": load_config().cache_dir}, run.config)

@@ -23,7 +23,7 @@ LONG_NUMBER = re.compile(r"\d+\.\d{9,}(e[-+]\d+)?")  # as a search draws them
 class Sweep:
     folder: Path
     swept: Collection[str]  # the keys that have several values
-    launch: str  # tells this start's notes from those of others in the same folder
+    launch: str  # an id that separates this launch's notes from others in the same folder
 
     @classmethod
     def begin(cls, folder: Path, swept: Collection[str]) -> None:
@@ -50,7 +50,7 @@ class Sweep:
         return self.folder / "errors" / f"{name}.txt"
 
     def note(self, number: int, name: str, outcome: Outcome | None) -> None:
-        """With no outcome, that the job has started."""
+        """Record a job's outcome, or with None, that the job has started."""
         if outcome and outcome.status == "failed":
             write_text(self.error_file(name), outcome.traceback or f"{outcome.error}\n")
         elif outcome:
@@ -60,7 +60,7 @@ class Sweep:
         write_json(self._notes / f"{number}.json", note | {"score": outcome.score if outcome and folder else None})
 
     def end(self) -> list[dict[str, Any]]:
-        """The notes, in the order of the jobs."""
+        """End the sweep, and return its notes in the order of the jobs."""
         del os.environ[VARIABLE]
         notes = [read_json(path) for path in sorted(self._notes.glob("[0-9]*.json"), key=lambda path: int(path.stem))]
         shutil.rmtree(self._notes, ignore_errors=True)

@@ -20,7 +20,7 @@ SUMMARY_METRICS = ("event_f1", "psds1_exact", "psds2_exact", "frame_f1", "scene_
 
 
 def launch_alone(job: Job) -> float:
-    """Gives the run's validation score."""
+    """Run a job that is not part of a Hydra sweep, and return its validation score."""
     if os.environ.get("WANDB_SWEEP_ID") and job.settings["logger"]["name"] != "wandb":
         log.warning("The W&B sweep gets no score from this job. Add logger=wandb to the sweep's command.")
     outcome = launch(job)
@@ -34,7 +34,7 @@ def launch_alone(job: Job) -> float:
 
 
 def launch_in_sweep(job: Job, sweep: Sweep, name: str) -> float:
-    """Gives the run's validation score. A failure is shown and saved, and not raised, so that a search goes on."""
+    """Run a sweep's job and return its validation score. A failure is recorded, not raised, so a search continues."""
     assert job.number is not None
     if leads():
         log.info("\nJob %d: %s", job.number, name)
@@ -55,7 +55,7 @@ def record(sweep: Sweep, number: int, name: str, outcome: Outcome) -> float:
 
 
 def summarise(sweep: Sweep, notes: list[dict[str, Any]]) -> None:
-    """The table of jobs and the report. It is an error if any job has not finished."""
+    """Print the table of jobs and write the report. Raise an error if any job has not finished."""
     from mtl_sed.commands.report import report
     from mtl_sed.reporting.console import format_records
 

@@ -1,4 +1,4 @@
-"""Setting a detector to a budget of false alarms, on the validation scores of its run."""
+"""Choosing a detector's threshold to meet a budget of false alarms, from the validation scores of its run."""
 
 import logging
 import math
@@ -23,7 +23,7 @@ CONFIDENCE = 0.95
 def at_false_alarms[Model: BaseDetector](
     detector: Model, run: str | Path, per_hour: float, classes: Iterable[str] | None = None
 ) -> Model:
-    """A copy whose threshold gives at most `per_hour` false alarms of these classes together, on the run's validation.
+    """Return a copy of the detector that gives at most `per_hour` false alarms on validation, over all `classes`.
 
     detector = at_false_alarms(Detector.load("RUN"), "RUN", 5, classes=["Dog"])
     """
@@ -53,12 +53,12 @@ def at_false_alarms[Model: BaseDetector](
             f"Validation is too short to support a budget of {per_hour:g} an hour: it lasts {_length(hours)}, and that "
             f"takes {_length(needed)}. There may be up to {highest:,.0f} false alarms an hour."
         )
-    thresholds = {"tuned_thresholds": dict.fromkeys(labels, point.threshold)}  # Tags keep their own.
+    thresholds = {"tuned_thresholds": dict.fromkeys(labels, point.threshold)}  # The threshold for tags is unchanged.
     return detector.with_post_processing(detector.post_processing.model_copy(update=thresholds))
 
 
 def _validation(path: Path, classes: tuple[str, ...]) -> Evaluation:
-    """From a run folder or its `model/`."""
+    """Load the validation scores, given a run folder or its `model/`."""
     real = path.resolve()
     runs = [RunFolder(path), *([RunFolder(real.parent)] if RunFolder(real.parent).model == real else [])]
     if not (stored := next((run.validation for run in runs if run.validation.exists()), None)):

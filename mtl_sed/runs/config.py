@@ -15,7 +15,7 @@ from mtl_sed.training.recipe import Recipe, WeightedRecipe
 
 
 class PseudoLabelSettings(Settings):
-    file: AbsolutePath | None  # in place of stage 1
+    file: AbsolutePath | None  # ready-made pseudo-labels, which replace stage 1
     quota: Literal["unlabelled", "weak"]
 
 
@@ -46,8 +46,8 @@ class RunConfig(WeightedRecipe, DatasetSettings):
     stage1: Recipe | None = None
     pseudo_labels: PseudoLabelSettings
     distil_from: Annotated[AbsolutePath | None, unless_empty(lambda: None)]  # a run or an ensemble
-    distil_share: Probability = 0.5  # of its scores in a target, where there is a label too
-    trust: tuple[str, ...] = unless_empty(tuple)  # the modules whose classes that model may use
+    distil_share: Probability = 0.5  # the weight of that model's scores in a target that also has a label
+    trust: tuple[str, ...] = unless_empty(tuple)  # the modules whose classes the `distil_from` model may use
     logger: Annotated[CsvSettings | TensorBoardSettings | WandbSettings, Field(discriminator="name")] = CsvSettings()
     run_dir: AbsolutePath | None  # None: a folder under runs/ that is named by the settings
     sweep_dir: AbsolutePath

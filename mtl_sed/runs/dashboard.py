@@ -1,4 +1,4 @@
-"""A job on TensorBoard or Weights & Biases, which show what its folder holds. Each is imported only when asked for."""
+"""Showing a run on TensorBoard or Weights & Biases. Each library is imported only when it is asked for."""
 
 import logging
 import os
@@ -30,21 +30,21 @@ FINAL_SCORE = "validation/final_score"
 
 
 class Dashboard:
-    """Shows nothing."""
+    """The base class for dashboards, which itself shows nothing."""
 
     def loggers(self, prefix: str = "") -> list[Logger]:
-        """For one stage's Trainer."""
+        """Return the loggers for one stage's Trainer."""
         return []
 
     def publish(self, results: Results, folder: RunFolder, corpus: Corpus) -> None:
         pass
 
     def summarise(self, folder: RunFolder) -> None:
-        """Only the scores of a finished run."""
+        """Show a finished run's scores, without its plots or model."""
 
 
 class TensorBoardDashboard(Dashboard):
-    """Each start adds to the same curves."""
+    """Logs to TensorBoard. A resumed run adds to the same curves."""
 
     def __init__(self, config: RunConfig) -> None:
         self.config = config
@@ -117,12 +117,12 @@ class WandbDashboard(Dashboard):
 
 
 def agents_sweep() -> str | None:
-    """The id of the W&B sweep whose agent has started this job."""
+    """Return the id of the W&B sweep whose agent started this job, if there is one."""
     return os.environ.get("WANDB_SWEEP_ID") or None
 
 
 def answer_agent(config: RunConfig, finished: RunFolder) -> None:
-    """An agent has a new run for each job, and needs a score in it even if the job has nothing left to train."""
+    """Report a finished run's scores to a W&B agent, which needs a score from each job even if nothing is trained."""
     if agents_sweep():
         with open_dashboard(config, in_sweep=False) as dashboard:
             dashboard.summarise(finished)
@@ -133,7 +133,7 @@ def open_dashboard(config: RunConfig, in_sweep: bool) -> Iterator[Dashboard]:
     if config.logger.name != "wandb" or ranks.index() > 0:
         yield TensorBoardDashboard(config) if config.logger.name == "tensorboard" else Dashboard()
         return
-    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # its crash reports go out even when offline
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # W&B would send crash reports even when offline.
     import wandb
 
     exit_code = 1
@@ -149,7 +149,7 @@ def open_dashboard(config: RunConfig, in_sweep: bool) -> Iterator[Dashboard]:
 
 
 def _start(config: RunConfig, settings: WandbSettings, in_sweep: bool) -> Any:
-    """Online, a resumed job goes on in the same run. Offline runs cannot resume, so each start has its own."""
+    """Start the W&B run. Online, a resumed job continues its earlier run. Offline, each start makes a new one."""
     import wandb
 
     assert config.run_dir
@@ -192,7 +192,7 @@ def _start(config: RunConfig, settings: WandbSettings, in_sweep: bool) -> Any:
 
 
 def _obstacle() -> str | None:
-    """Why logging online would prompt, wait or fail."""
+    """Return the reason why logging online would prompt, wait or fail, or None if it would work."""
     import wandb
 
     try:

@@ -8,9 +8,9 @@ from mtl_sed.datasets.corpus import Corpus
 
 
 def following_the_data(settings: Mapping[str, Any], corpus: Corpus, awaits_tagger: bool) -> dict[str, Any]:
-    """A kind of clip that the corpus lacks gets no quota, and clip scores silence frames only if tags train them.
+    """Return the settings with no quota for absent kinds of clip, and `silence_absent` only if tags train clip scores.
 
-    The corpus has no leaks. If it `awaits_tagger`, its unlabelled clips are about to get tags.
+    Leaks must have been removed from the corpus. `awaits_tagger` means that stage 1 will tag its unlabelled clips.
     """
     pseudo_kind = settings["pseudo_labels"]["quota"] if awaits_tagger else "unlabelled"
     kinds = {pseudo_kind if source.kind == "unlabelled" else source.kind for source in corpus.training if source.clips}

@@ -38,7 +38,7 @@ class TeachingModel:
 
     @cached_property
     def digest(self) -> str:
-        """The same wherever its folder lies."""
+        """A hash of the model's files, which does not depend on where their folder is."""
         files = sorted(path for path in model_folder(self.path).rglob("*") if path.name in MODEL_FILES)
         return hashlib.sha256("".join(digests_of(files, self.cache_dir).values()).encode()).hexdigest()[:32]
 

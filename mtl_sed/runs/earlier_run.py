@@ -1,4 +1,4 @@
-"""The recordings that another run has met, which no later run or evaluation may be scored on."""
+"""The recordings that another run trained or validated on, which no later run or evaluation may be scored on."""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -15,13 +15,13 @@ log = logging.getLogger(__name__)
 
 
 def earlier_runs(config: RunConfig) -> dict[str, RunFolder]:
-    """Those that a run starts or learns from, by the settings that name them."""
+    """Return the runs that this run starts from or learns from, keyed by the setting that names each."""
     paths = {"pretrained": pretrained_folder(config), "distil_from": config.distil_from}
     return {key: RunFolder(path) for key, path in paths.items() if path}
 
 
 def joint_exposures(runs: Iterable[RunFolder]) -> tuple[Exposure, Exposure]:
-    """What any of them has trained on, and what any has validated on."""
+    """Return the recordings that any of the runs trained on, and those that any validated on."""
     training, validation = Exposure(), Exposure()
     for trained, validated in map(exposures, runs):
         training, validation = training | trained, validation | validated
@@ -29,7 +29,7 @@ def joint_exposures(runs: Iterable[RunFolder]) -> tuple[Exposure, Exposure]:
 
 
 def exposures(run: RunFolder) -> tuple[Exposure, Exposure]:
-    """What it has trained on, and what it has validated on. A `model/` folder alone has no record of them."""
+    """Return the recordings that a run trained on and validated on. Both are empty for a bare `model/` folder."""
     if not run.record.exists():
         return Exposure(), Exposure()
     if (record := run.read_record())["format_version"] > 1:
@@ -40,7 +40,7 @@ def exposures(run: RunFolder) -> tuple[Exposure, Exposure]:
 
 
 def leaks(run: RunFolder, corpus: Corpus, validated: Sequence[Clip], tested: Sequence[Clip]) -> str:
-    """In words, the held-out clips' recordings that the run has met. Validating twice on the same ones is no leak."""
+    """Describe the held-out recordings that the run has used, or return "". Reusing validation clips is no leak."""
     training, validation = exposures(run)
     if corpus.own_files and training.names and not training.heard.sketches:
         log.info("%s keeps no record of how its audio sounds, so only the recordings' names are compared.", run.path)
@@ -51,7 +51,7 @@ def leaks(run: RunFolder, corpus: Corpus, validated: Sequence[Clip], tested: Seq
 
 
 def require_no_leaks(key: str, run: RunFolder, corpus: Corpus) -> None:
-    """`key` is the setting that names the run."""
+    """Raise an error if the earlier run has used this corpus's held-out audio. `key` is the setting that names it."""
     if not run.record.exists():
         log.info(
             "%s=%s is a model without its run, so its recordings cannot be kept out of the test set.", key, run.path

@@ -32,13 +32,13 @@ NEEDLESS_WARNINGS = (
     "LeafSpec",
     "`srun` command is available",
     "is smaller than the logging interval",  # Logging counts steps across epochs.
-    "callbacks used to create the checkpoint",  # Earlier formats have a time, with or without a limit on it.
+    "callbacks used to create the checkpoint",  # Earlier formats store a Timer even without a time limit.
     "Grad strides do not match",  # Gradients of channels-last maps cost DDP one strided copy, of a few kilobytes.
 )
 
 
 class _StartedRanks(LightningEnvironment):
-    """The ranks are running and have met, so Lightning starts none, and ignores a cluster's variables."""
+    """Tells Lightning that the ranks are already running, so it starts none and ignores a cluster's variables."""
 
     creates_processes_externally = True
 
@@ -49,11 +49,11 @@ class _StartedRanks(LightningEnvironment):
         return current_place().node
 
     def teardown(self) -> None:
-        """The environment is not Lightning's to clear."""
+        """Leave the environment variables alone, which Lightning would otherwise clear."""
 
 
 class _Beginning(Callback):
-    """It acts once Lightning has accepted the settings and read the checkpoint, and before anything is written."""
+    """Calls `begin` once Lightning has accepted the settings and read the checkpoint, before anything is written."""
 
     def __init__(self, begin: Callable[[], None]) -> None:
         self.begin = begin
@@ -72,7 +72,7 @@ def fit(
     loggers: Sequence[Logger],
     begin: Callable[[], None],
 ) -> None:
-    """From the start or from the run's checkpoint. The last step is always validated."""
+    """Train from the start, or from the run's checkpoint if there is one. The last step is always validated."""
     path = prepared.run.checkpoint
     last = LastCheckpoint(path, WholeCheckpoints())
     with _quietly():
@@ -83,9 +83,9 @@ def fit(
         if not system.selection.is_current(system.steps, data.validation):
             trainer.validate(system, data, verbose=False)
             last.save(trainer)
-    for optimizer in trainer.optimizers:  # Its state is twice the network's size, and scoring needs the room.
+    for optimizer in trainer.optimizers:  # Optimiser state is twice the network's size, and scoring needs the memory.
         optimizer.state.clear()
-    if signal := ranks.highest(stopping.received())[0]:  # It came during the last validation.
+    if signal := ranks.highest(stopping.received())[0]:  # A signal arrived during the last validation.
         raise stopping.Stopped(signal)
 
 
@@ -129,20 +129,20 @@ def _trainer(prepared: Preparation, loggers: Sequence[Logger], last: LastCheckpo
 
 
 def _number_rows_by_steps_taken(logger: Logger, system: MultiTaskSystem) -> None:
-    """As the messages and checkpoints count. Lightning gives the row of the tenth step the number 9."""
+    """Make a logger number rows as the messages and checkpoints do. Lightning would give the tenth step number 9."""
     write = logger.log_metrics
     logger.log_metrics = lambda metrics, step=None: write(metrics, system.steps)  # type: ignore[method-assign]
 
 
 def _listed(arguments: dict[str, Any], key: str) -> list[Any]:
-    """Such an argument may be one object, a list of them, or a switch."""
+    """Return a Trainer argument as a list. It may be given as one object, a list, or a boolean, which adds nothing."""
     value = arguments.get(key, [])
     return [] if isinstance(value, bool) else value if isinstance(value, list) else [value]
 
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """Without Lightning's tips, and with its refusals as plain messages."""
+    """Hide Lightning's tips and needless warnings, and turn its configuration errors into `UserError`s."""
     levels = {logger: logger.level for logger in map(logging.getLogger, ("pytorch_lightning", "lightning_fabric"))}
     for logger in levels:
         logger.setLevel(logging.WARNING)

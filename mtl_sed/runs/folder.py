@@ -26,7 +26,7 @@ from mtl_sed.scoring.selection import TERMS_OF_METRIC, SelectionSettings
 from mtl_sed.scoring.tuning import TuningSettings
 
 FORMAT_VERSION = 2
-EARLIER = "earlier"  # the results from before a run trained on
+EARLIER = "earlier"  # the folder for the results that a run had before it was trained further
 LIBRARIES = ("mtl-sed", "torch", "pytorch-lightning", "numpy", "numba", "soundfile", "av", "soxr")
 
 
@@ -57,7 +57,7 @@ class ScoredSplit:
         predictions.save(self.folder / "scores.npz")
 
     def digest(self) -> str:
-        """The same for the same clips and labels, in whatever order."""
+        """Return a hash of the clips and their labels, which does not depend on their order."""
         tables = [sorted((self.folder / name).read_bytes().splitlines()) for name in ("reference.tsv", "durations.tsv")]
         unknown = sorted(read_json(self.folder / "clips.json").get("unknown", {}).items())
         return hashlib.sha256(repr([*tables, *unknown]).encode()).hexdigest()
@@ -105,7 +105,7 @@ class RunFolder:
         return self.record.exists() and (self.checkpoint.exists() or self.metrics.exists())
 
     def validation_score(self) -> float:
-        """Of a finished run's detector, by the metric that chose its network."""
+        """Return a finished run's validation score, in the metric that chose its network."""
         scores, metric = read_json(self.validation.metrics), self.read_config()["selection"]["metric"]
         try:
             return sum(scores[term] for term in TERMS_OF_METRIC[metric])
@@ -113,7 +113,7 @@ class RunFolder:
             raise UserError(f"the run in {self.path} is damaged: it has no {error}") from None
 
     def tuned_on(self, validation: Evaluation, **changes: Any) -> PostProcessing:
-        """As the run has tuned its own, but for some `changes` to its settings under `post_processing`."""
+        """Tune post-processing as the run did, with `changes` applied to its `post_processing` settings."""
         config, found = self.read_config(), (validation.predictions, validation.reference)
         settings = TuningSettings.parse(config["post_processing"] | changes, self.config)
         return SelectionSettings.parse(config["selection"], self.config).with_decoding(settings.tuned(*found), *found)
@@ -126,7 +126,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Against other processes."""
+        """Hold the folder's lock. Raise an error if another process has it."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             held = FileLock(self.path / ".lock").acquire(blocking=False)
@@ -136,7 +136,7 @@ class RunFolder:
             yield
 
     def set_results_aside(self) -> None:
-        """Keep them as a run of their own, named by the limits that they were reached under."""
+        """Copy the results to a run folder under `earlier/`, named by their training limits, to train further here."""
         settings = flattened(self.read_config())
         limits = [f"{key.removeprefix('trainer.')}{settings[key]}".replace(":", "-") for key in LIMITS if settings[key]]
         left_out = shutil.ignore_patterns(".*", EARLIER, "checkpoints", "wandb", "tensorboard")
@@ -147,7 +147,7 @@ class RunFolder:
         write_text(self.config, yaml.safe_dump(dict(config), sort_keys=False, default_flow_style=None))
 
     def write_record(self, data: Mapping[str, Any]) -> None:
-        """A run that has begun keeps the versions that it began with."""
+        """Write `run.json`. A run that has begun keeps the commit and library versions that it began with."""
         origin = self.read_record() if self.has_progress else {"commit": _commit(), "versions": _versions()}
         write_json(self.record, origin | {"format_version": FORMAT_VERSION, "data": data})
 
@@ -156,12 +156,12 @@ class RunFolder:
             raise UserError(f"{self.path} is not a run folder: it has no {self.record.name}")
         record = read_json(self.record)
         version = record.get("format_version") if isinstance(record, dict) else None
-        if version != 1:  # which has no inventory, and is read as it is
+        if version != 1:  # Format 1 only lacks the inventory, and needs no migration.
             require_format(version, FORMAT_VERSION, self.record)
         return record
 
     def read_config(self) -> dict[str, Any]:
-        """As plain data: a folder from someone else resolves no interpolation."""
+        """Read the config as plain YAML, so that someone else's folder cannot run an interpolation."""
         try:
             config = dict(yaml.safe_load(self.config.read_bytes()))
         except (yaml.YAMLError, TypeError, ValueError) as error:
@@ -180,7 +180,7 @@ def _versions() -> dict[str, str]:
 
 
 def _commit() -> str | None:
-    """Of this package's checkout, if it runs from one."""
+    """Return the Git commit of this package, or None if it is not run from a checkout."""
     checkout = Path(__file__).parents[2]
     command = ["git", f"--git-dir={checkout / '.git'}", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
     try:

@@ -23,12 +23,12 @@ HEADING = "# To use these groups, edited or not, add to a command: --config-dir 
 
 class RunGroups(NamedTuple):
     members: Groups
-    are_made: bool = False  # as opposed to written in the settings
+    are_made: bool = False  # true if generated, false if written in the settings
     profiles: Mapping[str, Mapping[Measure, float]] | None = None  # of the classes, if they were measured
 
 
 def groups_of(prepared: Preparation, corpus: Corpus) -> RunGroups:
-    """From the training clips alone. A run that resumes keeps those that it began with."""
+    """Return the run's groups. Automatic ones come from the training clips alone; a resumed run keeps its own."""
     config, grouping = prepared.config, prepared.config.grouping
     if "acc" not in config.task_weights or isinstance(grouping, dict):
         return RunGroups(grouping if isinstance(grouping, dict) else {})

@@ -1,4 +1,4 @@
-"""Which settings decide a run's result. Its data decide the rest, and are in its inventory."""
+"""Which settings decide a run's result. The data also decide it, and are recorded in the run's inventory."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -12,11 +12,11 @@ WITHOUT_EFFECT = {
     *(f"trainer.{key}" for key in ("strategy", "logger", "profiler", "detect_anomaly", "num_sanity_val_steps")),
     *(f"trainer.{key}" for key in ("enable_checkpointing", "enable_model_summary", "default_root_dir", "compile")),
 }
-# These say where the data come from and how they are chosen. The inventory holds what comes of them.
+# These settings say where the data come from and how they are chosen. The inventory records the resulting data.
 ABOUT_DATA = ("dataset", "skip_sources", "pseudo_labels.file", "pretrained", "distil_from")
 LIMITS = ("trainer.max_epochs", "trainer.max_steps", "trainer.max_time")
 # These are left out at their defaults, so that a run has one identity whether or not its release had the setting.
-# The classes that define them need PyTorch, which a report does without, so a test holds this list to them.
+# The classes that define them need PyTorch, which reports avoid, so a test checks this list against them.
 NEUTRAL = {
     "augment.band_shift": None,
     "augment.remix": None,
@@ -42,12 +42,12 @@ def is_under(key: str, *parents: str) -> bool:
 
 
 def decides_result(key: str) -> bool:
-    """Whether it may, in some run."""
+    """Tell whether the setting with this dotted key can affect the result of any run."""
     return not is_under(key.removeprefix("stage1."), *WITHOUT_EFFECT)
 
 
 def flattened(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """The settings that may decide a result, by their dotted keys."""
+    """Return the settings that may affect a result, by dotted key, leaving out those at their NEUTRAL values."""
     flat: dict[str, Any] = {}
     for name, value in config.items():
         key = f"{prefix}{name}"
@@ -57,14 +57,14 @@ def flattened(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def used_settings(config: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that this run uses. `tasks` holds only the tasks that have weight."""
+    """Return the settings that this run uses, by dotted key. `tasks` holds only the tasks with a non-zero weight."""
     unused = unused_settings(config)
     flat = flattened(config) | {"tasks": _weighted_tasks(config)}
     return {key: value for key, value in flat.items() if not is_under(key, *unused)}
 
 
 def unused_settings(config: Mapping[str, Any]) -> list[str]:
-    """Each stands for all the keys under it too."""
+    """Return the keys that this run does not use. Each key also stands for all the keys under it."""
     return sorted(set(_unused(flattened(config), _weighted_tasks(config))))
 
 
@@ -74,7 +74,7 @@ def _weighted_tasks(config: Mapping[str, Any]) -> list[str]:
 
 
 def identity(config: Mapping[str, Any]) -> dict[str, Any]:
-    """Two runs with the same identity and the same inventory have the same result."""
+    """Return the settings that identify a run. Runs with the same identity and inventory have the same result."""
     return {key: value for key, value in used_settings(config).items() if not is_under(key, *ABOUT_DATA)}
 
 
@@ -128,11 +128,11 @@ def _unused(flat: Mapping[str, Any], tasks: list[str]) -> Iterator[str]:
 
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
-    """Between two sets of dotted keys: each value as it was and as it is."""
+    """Return the old and the new value of each dotted key that differs."""
     return {key: (before.get(key), now.get(key)) for key in {**before, **now} if before.get(key) != now.get(key)}
 
 
 def is_raised_limit(key: str, before: Any, now: Any) -> bool:
-    """Unless its schedule is fitted to them, a run with higher limits passes through the run with lower ones."""
+    """Tell whether a training limit was raised, which lets a run continue unless its schedule is fitted to it."""
     size = seconds_in if key == "trainer.max_time" else lambda limit: limit or math.inf
     return key in LIMITS and size(now) > size(before)

@@ -25,7 +25,7 @@ def introduce(prepared: Preparation, data: CorpusDataModule) -> None:
     for _, source in data.corpus.sources():
         if source.listed and source.missing == len(source.listed):
             log.warning("Warning: %s.", source.why_unusable())
-    for name in config.task.keys() - set(config.tasks):  # A sweep over `tasks` may leave it out on purpose.
+    for name in config.task.keys() - set(config.tasks):  # A sweep over `tasks` may omit a task on purpose.
         log.warning("Warning: task.%s is not trained. Add it with 'tasks=[%s,%s]'.", name, config.tasks[0], name)
     if "limit_test_batches" in config.trainer.extra:
         log.warning("Warning: trainer.limit_test_batches has no effect, since the test set is always scored whole.")

@@ -1,4 +1,4 @@
-"""From a job's settings to the processes that train it. PyTorch is imported only by those."""
+"""Starting the processes that train a job. Only those processes import PyTorch."""
 
 import logging
 import signal
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def train(config: "RunConfig") -> dict[str, float]:
-    """All that `mtl-sed train` does: it trains or resumes, or finds the run finished. Returns the test scores.
+    """Do what `mtl-sed train` does: train, resume, or find the run finished. Return the test scores.
 
     >>> train(load_config("experiment=demo", "alpha=0.8"))["psds1_exact"]
     """
@@ -48,7 +48,7 @@ class _Devices(Settings):
 
 
 def launch(job: Job) -> Outcome:
-    """A run with one rank to fill stays in this process, where a debugger can reach it."""
+    """Run a job in child processes, or if it is a lone run with one rank, here, where a debugger can reach it."""
     wanted = _Devices.parse({key: job.settings[key] for key in _Devices.model_fields})
     trainer = wanted.trainer
     places = places_to_fill(trainer.num_nodes, trainer.ranks_per_node)
@@ -65,6 +65,6 @@ def launch(job: Job) -> Outcome:
             environment["CUDA_VISIBLE_DEVICES"] = gpus = ",".join(claimed)
             log.info("Job %s has GPU %s.", job.number, gpus)
         meeting = None
-        if len(places) == places[0].size > 1:  # a file needs no free port
+        if len(places) == places[0].size > 1:  # The ranks meet through a file, which needs no free port.
             meeting = Path(held.enter_context(tempfile.TemporaryDirectory()), "ranks")
         return run_in_children("mtl_sed.runs.worker:run_rank", [(job, p, meeting) for p in places], environment)

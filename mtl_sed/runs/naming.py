@@ -15,7 +15,7 @@ def digest(content: object) -> str:
 
 
 def safe_name(value: object) -> str:
-    """For a folder. Values that differ keep different names."""
+    """Turn a value into text that is safe in a folder's name. Different values keep different names."""
     text = str(value)
     plain = re.sub(r"[^A-Za-z0-9._+-]+", "-", text).strip("-")[-32:]
     return text if plain == text else f"{plain}-{digest(text)}"

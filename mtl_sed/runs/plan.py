@@ -31,7 +31,7 @@ def make_plan(config: RunConfig, corpus: Corpus) -> dict[str, Choice]:
 
 
 def _of_pretrained(config: RunConfig) -> dict[str, Choice]:
-    """Its weights suit its own front end."""
+    """Return the planned settings that a pretrained model fixes, since its weights need its own features."""
     if not (folder := pretrained_folder(config)):
         if config.pretrained and any(key.startswith(FEATURES) for key in config.planned):
             raise UserError(f"pretrained={config.pretrained} brings its own features; a plan cannot change them")

@@ -1,4 +1,4 @@
-"""All that is known about a run before anything is written: its device, its data, and the settings that follow."""
+"""All that is known about a run before anything is written: its device, its data, and its derived settings."""
 
 import hashlib
 import json
@@ -42,13 +42,13 @@ class Preparation:
     usable: Corpus  # in clips, without leaks, and with the pseudo-labels of a user's file
     inventory: Inventory
     plan: dict[str, Choice]  # empty unless some settings were `auto`
-    teaching: TeachingModel | None  # the one that `distil_from` names
+    teaching: TeachingModel | None  # the model that `distil_from` names
 
     @classmethod
     def of(cls, config: RunConfig, corpus: Corpus | None = None, needs_folder: bool = True) -> "Preparation":
-        """Refuses a GPU that does not work and unfit data now, and not after hours of stage 1.
+        """Prepare a run. A broken GPU or unusable data are refused now, rather than after hours of stage 1.
 
-        Under a user's own Trainer no folder is needed, and that Trainer chooses the device.
+        Pass `needs_folder=False` under a user's own Trainer, which needs no run folder and chooses the device itself.
         """
         device = training_device(config.trainer) if needs_folder else torch.device("cpu")
         config = config.model_copy(update={"code": _code_in_use(config)})
@@ -96,13 +96,13 @@ class Preparation:
 
     @property
     def key(self) -> str:
-        """The same for runs that have the same result."""
+        """A hash that is the same for runs that have the same result."""
         content = json.dumps([identity(self.settings), self.inventory.digest], sort_keys=True)
         return hashlib.sha256(content.encode()).hexdigest()[:16]
 
 
 def training_device(settings: TrainerSettings) -> torch.device:
-    """This rank's. A GPU that does not work is refused even under `auto`, since the CPU could take days."""
+    """Return this rank's device. A broken GPU is an error even under `auto`, since the CPU could take days."""
     if settings.accelerator == "cpu" or (settings.accelerator == "auto" and not has_gpu()):
         return torch.device("cpu")
     if (found := torch.cuda.device_count()) and found <= max(settings.gpu_indices):
@@ -131,7 +131,7 @@ def _has_progress(config: RunConfig) -> bool:
 
 
 def _keeping_stored_choices(config: RunConfig) -> RunConfig:
-    """A run that has begun keeps what makes no difference to a new one, but has shaped its split or its checkpoint."""
+    """When resuming, keep the stored choices that a new run would ignore, but that shaped the split or checkpoint."""
     if not (config.run_dir and (run := RunFolder(config.run_dir)).has_progress and run.config.exists()):
         return config
     stored, settings = run.read_config(), config.model_dump(mode="json")

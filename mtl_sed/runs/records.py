@@ -21,7 +21,7 @@ from mtl_sed.runs.resuming import has_finished
 
 @contextmanager
 def claimed(prepared: Preparation) -> Iterator[None]:
-    """The first rank holds the folder for this run. Earlier progress stays as it is until training starts."""
+    """Lock the run's folder on the first rank. Earlier progress is left untouched until training starts."""
     run = prepared.run
 
     def claim() -> None:
@@ -38,7 +38,7 @@ def claimed(prepared: Preparation) -> Iterator[None]:
 
 
 def record_start(prepared: Preparation, data: CorpusDataModule, groups: RunGroups, pseudo: Path | None) -> None:
-    """This is the first change to a folder that has progress, and comes once nothing can refuse the command."""
+    """Record the run's config and data. Call it after all checks, as it is the first change to earlier progress."""
     run, corpus = prepared.run, data.corpus
     if run.metrics.exists():
         run.set_results_aside()
@@ -48,7 +48,7 @@ def record_start(prepared: Preparation, data: CorpusDataModule, groups: RunGroup
     if pseudo:
         with replacing(run.pseudo_labels) as draft:
             draft.write_bytes(pseudo.read_bytes())
-    # Stage 2 learns from all that its tagger did.
+    # Through the pseudo-labels, stage 2 learns from every clip that its tagger trained on.
     trained = (
         [c for s in prepared.usable.training for c in s.clips] if prepared.config.runs_stage1 else data.training.clips
     )

@@ -17,7 +17,11 @@ from mtl_sed.runs.preparation import Preparation
 
 
 def has_finished(prepared: Preparation) -> bool:
-    """False if its folder is free, or holds this run unfinished or with lower limits. Any other folder is refused."""
+    """Tell whether the run's folder holds this run, finished.
+
+    It is False if the folder is free, or holds this run unfinished or with lower limits. A folder that holds anything
+    else raises an error.
+    """
     run = prepared.run
     run.require_no_other_files()
     if not (run.record.exists() and run.config.exists()):
@@ -52,7 +56,7 @@ def _in_words(key: str, was: Any) -> str:
 
 
 def folder_that_holds(prepared: Preparation) -> Path | None:
-    """A neighbour of the run's folder. Names depend on which keys are swept, and on settings that go unused."""
+    """Find this run in a neighbouring folder. Its name may differ, as names depend on swept and unused settings."""
     for path in sorted(prepared.run.path.parent.glob(f"*_seed{prepared.config.seed}*/config.yaml")):
         run = RunFolder(path.parent)
         with suppress(UserError):  # a damaged neighbour is not this run's concern
@@ -62,13 +66,13 @@ def folder_that_holds(prepared: Preparation) -> Path | None:
 
 
 def _changed_settings(run: RunFolder, prepared: Preparation) -> dict[str, tuple[Any, Any]]:
-    """The stored settings follow the data too."""
+    """Return the settings that differ from the stored ones, after adjusting those to the data in the same way."""
     stored = following_the_data(run.read_config(), prepared.usable, prepared.config.runs_stage1)
     return differences(identity(stored), identity(prepared.settings))
 
 
 def _was_wrongly_silenced(run: RunFolder, prepared: Preparation) -> bool:
-    """As a run of format 1 may have been. Its settings are otherwise this run's."""
+    """Tell whether the stored run used `silence_absent` where this one must not, as a run of format 1 may have."""
     key = "post_processing.silence_absent"
     return bool(identity(run.read_config()).get(key)) and not identity(prepared.settings).get(key)
 
@@ -96,7 +100,7 @@ def _changed_data(run: RunFolder, prepared: Preparation) -> list[str]:
 
 
 def _changed_since_format_1(run: RunFolder, prepared: Preparation) -> list[str]:
-    """Such a run has no inventory. It recorded its labels and its sides, but nothing about its audio's content."""
+    """List the changes in the data of a format 1 run, which recorded its labels and split but not its audio."""
     config, corpus, recorded = prepared.config, prepared.usable, run.read_record()["data"]
     if config.runs_stage1 and run.pseudo_labels.exists():
         corpus = with_pseudo_labels(corpus, run.pseudo_labels, config.pseudo_labels.quota)

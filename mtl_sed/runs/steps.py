@@ -1,4 +1,4 @@
-"""The steps of a run, from its prepared settings to its finished folder. Every rank takes them."""
+"""The steps of a run, from its prepared settings to its finished folder. Every rank runs them."""
 
 import logging
 from collections.abc import Sequence
@@ -43,7 +43,7 @@ class SoundDataModule(CorpusDataModule):
 
     @classmethod
     def from_config(cls, config: RunConfig) -> Self:
-        """It writes only to the cache. A two-stage experiment first trains its tagger there, unless it has one."""
+        """Build the data module, writing only to the cache. A two-stage experiment first trains its tagger there."""
         prepared = Preparation.of(config, needs_folder=False)
         pseudo_labels = _stage1(prepared, []) if config.runs_stage1 else config.pseudo_labels.file
         return cls.prepared_by(prepared, pseudo_labels)
@@ -83,7 +83,7 @@ def run(prepared: Preparation, in_sweep: bool) -> None:
 
 
 def _train_network(prepared: Preparation, loggers: Sequence[Logger], pseudo_labels: Path | None) -> Results | None:
-    """In a claimed folder. The first rank alone tunes, saves and scores, and gets the results."""
+    """Train in a folder that is already claimed. Only the first rank tunes, saves, scores and returns results."""
     data = SoundDataModule.prepared_by(prepared, pseudo_labels)
     system = MultiTaskSystem.from_config(prepared.config, data)
     introduce(prepared, data)
@@ -94,7 +94,7 @@ def _train_network(prepared: Preparation, loggers: Sequence[Logger], pseudo_labe
 
 
 def _stage1(prepared: Preparation, loggers: Sequence[Logger]) -> Path:
-    """The tagger's pseudo-labels. Jobs that need the same tagger share its folder: one trains while the others wait."""
+    """Return the path of the tagger's pseudo-labels. Jobs share a tagger: one trains it while the others wait."""
     tagger, unlabelled = tagging.prepare(prepared)
     with ExitStack() as held:
         ranks.on_first(lambda: tagging.await_turn(tagger.run, held))

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 def prepare(prepared: Preparation) -> tuple[Preparation, list[Source]]:
-    """The tagger's run, and the sources that it is to label."""
+    """Return the tagger's prepared run, and the sources that it is to label."""
     config, usable = prepared.config, prepared.corpus.without_leaks()
     assert config.stage1 is not None
     unlabelled = [source for source in usable.training if source.kind == "unlabelled" and source.clips]
@@ -51,7 +51,7 @@ def await_turn(run: RunFolder, held: ExitStack) -> None:
 
 
 def label(prepared: Preparation, unlabelled: Sequence[Source]) -> None:
-    """With the tagger's finished run, which keeps the table."""
+    """Write the finished tagger's pseudo-labels for the `unlabelled` clips to its folder, unless they are there."""
     run, config = prepared.run, prepared.config
     if run.pseudo_labels.exists():
         return
@@ -68,7 +68,7 @@ def label(prepared: Preparation, unlabelled: Sequence[Source]) -> None:
 
 
 def _folder(tagger: Preparation, recipe: Recipe, unlabelled: Sequence[Source]) -> Path:
-    """Named by the tagger's identity, its data and the clips that it labels, unless a run of format 1 is there."""
+    """Return the tagger's folder, named by its settings, its data and the clips to label, or one from format 1."""
     config = tagger.config
     if (earlier := config.stage1_dir / _key_in_format_1(recipe, tagger.corpus.without_leaks())).exists():
         return earlier
@@ -89,7 +89,7 @@ def _key(content: object) -> str:
 
 
 def _as_run(config: RunConfig, recipe: Recipe) -> RunConfig:
-    """Nothing of stage 2 is left in it, so whichever job of a sweep comes first writes the same run."""
+    """Return stage 1 as a run's config. It omits stage 2, so every job of a sweep would write the same tagger run."""
     return config.model_copy(
         update=dict(recipe)
         | {

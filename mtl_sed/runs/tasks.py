@@ -9,7 +9,7 @@ from mtl_sed.runs.config import RunConfig
 
 
 def require_labels(config: RunConfig, corpus: Corpus) -> None:
-    """For each task that has weight."""
+    """Raise an error unless the corpus has the labels that each task with a non-zero weight needs."""
     for name in config.task_weights:
         lacks = f"experiment={config.experiment} has the task {name}, and dataset={config.dataset.name} has no"
         if name == "scene" and len(corpus.scene_classes) < 2:
@@ -26,7 +26,7 @@ def require_labels(config: RunConfig, corpus: Corpus) -> None:
 
 
 def build_tasks(config: RunConfig, corpus: Corpus, groups: Groups) -> dict[str, Task]:
-    """Those that have weight, the main one first."""
+    """Build the tasks that have a non-zero weight, the main one first."""
     built_in = {
         "events": lambda: Events(corpus.event_classes),
         "acc": lambda: Characteristics(groups, corpus.event_classes),

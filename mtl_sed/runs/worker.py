@@ -1,4 +1,4 @@
-"""One process of a job: it meets the other ranks, and trains with them."""
+"""One process of a job, which connects to the other ranks and trains with them."""
 
 import logging
 import os
@@ -23,7 +23,7 @@ from mtl_sed.runs.steps import run
 
 
 def run_rank(job: Job, place: Place, meeting: Path | None) -> Outcome:
-    """`meeting` is a file at which the ranks find each other, if one process has started them all."""
+    """Run one rank of a job. The ranks find each other through the `meeting` file, if one process started them all."""
     config = RunConfig.parse(job.settings)
     with showing_messages(logging.INFO if place.rank == 0 else logging.ERROR), taking(place), ExitStack() as group:
         if place.size > 1:
@@ -48,18 +48,18 @@ def run_rank(job: Job, place: Place, meeting: Path | None) -> Outcome:
 
 
 def _store(place: Place, job_number: int) -> dist.Store:
-    """Ranks that a launcher started go through a sweep at their own pace, so each job meets apart from the others."""
+    """Return a store for this job alone, since ranks that a launcher started go through a sweep at their own pace."""
     if "TORCHELASTIC_RUN_ID" in os.environ:
         store, _, _ = next(dist.rendezvous("env://"))
         return dist.PrefixStore(f"job{job_number}/{os.environ['TORCHELASTIC_RESTART_COUNT']}", store)
     cluster = SLURMEnvironment(auto_requeue=False)  # it prefers MASTER_ADDR and MASTER_PORT where they are set
-    # Jobs that SLURM runs at once have consecutive ports, so a sweep's steps between them are wide.
+    # SLURM jobs that run at once have consecutive ports, so the ports of a sweep's jobs are spaced widely.
     port = 1024 + (cluster.main_port - 1024 + 97 * job_number) % (2**16 - 1024)
     return dist.TCPStore(cluster.main_address, port, place.size, place.rank == 0, dist.default_pg_timeout)
 
 
 def _its_folder(prepared: Preparation, held_in_sweep: ExitStack | None) -> Path:
-    """Jobs of a sweep that are the same run take turns, so the first trains it and the others find it finished."""
+    """Return the job's folder. Identical jobs of a sweep take turns, so one trains and the rest find it finished."""
     if held_in_sweep:
         held_in_sweep.enter_context(FileLock(prepared.run.path.parent / ".turns" / f"{prepared.key}.lock"))
     return prepared.run.path if prepared.run.config.exists() else folder_that_holds(prepared) or prepared.run.path

@@ -15,7 +15,7 @@ from mtl_sed.training.checkpoint import WholeCheckpoints
 from mtl_sed.training.schedule import expected_steps, time_spent
 
 LONGEST_UNSAVED_SECONDS = 300
-SAVING_SHARE = 0.03  # of the time, at most, for the checkpoints at the ends of epochs
+SAVING_SHARE = 0.03  # the largest share of the time that is spent on saving at the ends of epochs
 QUIET_SECONDS = 30  # between the progress bar's lines in a log file
 
 
@@ -28,7 +28,7 @@ class LastCheckpoint(Callback):
     def __init__(self, path: Path, writer: WholeCheckpoints) -> None:
         self.path = path
         self.writer = writer
-        self.stopped_early = False  # by another callback, so that no higher limit would have changed the run
+        self.stopped_early = False  # whether another callback stopped the run, so that a higher limit changes nothing
         self._signals = ExitStack()
         self._is_between_steps = False
 
@@ -46,7 +46,7 @@ class LastCheckpoint(Callback):
         self._saved, self._saving_seconds, self._step = time.monotonic(), 0.0, trainer.global_step
 
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
-        """The stop makes Lightning log and validate the last step."""
+        """Ask to stop at the step limit, which makes Lightning log and validate the last step."""
         self._is_between_steps, self._step = trainer.global_step > self._step, trainer.global_step
         trainer.should_stop = trainer.should_stop or trainer.global_step >= expected_steps(trainer)
 
@@ -69,7 +69,7 @@ class LastCheckpoint(Callback):
     on_exception = _finish  # type: ignore[assignment]
 
     def _save_if_due(self, trainer: Trainer, is_pause: bool) -> None:
-        """Gradients that are being accumulated are in no checkpoint, so this waits for the end of their step."""
+        """Save if it is time to, but only between optimiser steps, since checkpoints omit accumulated gradients."""
         if not self._is_between_steps:
             return
         unsaved_seconds = time.monotonic() - self._saved
@@ -83,14 +83,14 @@ class LastCheckpoint(Callback):
 
     def save(self, trainer: Trainer) -> None:
         started = time.monotonic()
-        trainer.save_checkpoint(self.path, weights_only=False)  # which here means: with the optimiser
+        trainer.save_checkpoint(self.path, weights_only=False)  # False includes the optimiser's state.
         self.writer.require_saved()
         self._saved = time.monotonic()
         self._saving_seconds = self._saved - started
 
 
 class StepBar(Callback):
-    """Lightning's bar starts again with each epoch, and an epoch may be only a few steps."""
+    """One progress bar for the whole run. Lightning's restarts with each epoch, which may be only a few steps."""
 
     _bar: Any = None
 
@@ -108,7 +108,7 @@ class StepBar(Callback):
         step, spent = trainer.global_step, time_spent(trainer)
         total = min(expected_steps(trainer), step / min(spent, 1) if spent else math.inf)
         self._bar.total = None if total == math.inf else round(total)
-        if self._bar.update(step - self._bar.n):  # It was drawn, so a GPU is waited for a few times a second at most.
+        if self._bar.update(step - self._bar.n):  # Read values only on a redraw, since reading waits for the GPU.
             self._show_values(trainer)
 
     def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:

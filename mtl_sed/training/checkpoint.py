@@ -17,7 +17,7 @@ FORMAT_VERSION = 3
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
-    """As plain data: nothing in it is run."""
+    """Read and migrate a checkpoint. It is loaded as plain data, so no code in it is run."""
     try:
         with zipfile.ZipFile(path) as archive:  # torch.load does not look at the checksums that the file has
             if archive.testzip():
@@ -31,7 +31,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 
 
 def migrate(stored: dict[str, Any], source: object) -> None:
-    """In place. Formats 1 and 2 have no settings and no loop state, which follow from their run and their step."""
+    """Upgrade a checkpoint in place. Formats 1 and 2 lack settings and loop state, which callers reconstruct."""
     version = stored.get("format_version") if isinstance(stored, dict) else None
     if version == 1:
         timer, selection = stored["callbacks"].get("Timer"), stored["callbacks"]["Selection"]
@@ -59,17 +59,17 @@ def migrate(stored: dict[str, Any], source: object) -> None:
 def _save(checkpoint: dict[str, Any], file: BinaryIO) -> None:
     try:
         torch.save(checkpoint, file)
-    except RuntimeError as error:  # which it raises on top of a failed write, as on a full disk
+    except RuntimeError as error:  # torch.save wraps a failed write, as on a full disk, in this error.
         raise (error.__context__ if isinstance(error.__context__, OSError) else error) from None
 
 
 class WholeCheckpoints(CheckpointIO):
-    """Lightning's own writer passes over a PermissionError, and its reader over damage."""
+    """Writes and reads checkpoints strictly. Lightning's own class ignores a PermissionError and damaged files."""
 
     _failure: OSError | None = None
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        """Lightning calls this on the first rank alone, so a failure waits for `require_saved`."""
+        """Save, and keep any failure for `require_saved` to raise, since only the first rank runs this."""
         try:
             with replacing(Path(path)) as draft, draft.open("wb") as file:
                 _save(checkpoint, file)
@@ -77,7 +77,7 @@ class WholeCheckpoints(CheckpointIO):
             self._failure = error
 
     def require_saved(self) -> None:
-        """Every rank has to ask."""
+        """Raise the error of a failed save on all ranks. Every rank must call this."""
         if failure := ranks.on_first(lambda: self._failure):
             raise failure
 

@@ -14,7 +14,7 @@ from mtl_sed.training.recipe import SystemSettings
 
 
 def hyper_parameters_beside(checkpoint: Path) -> dict[str, Any]:
-    """As format 3 stores them."""
+    """Rebuild an old checkpoint's hyperparameters from its run's folder, in the form that format 3 stores."""
     run = checkpoint.absolute().parents[1]
     if not ((run / "config.yaml").is_file() and (run / "run.json").is_file()):
         raise UserError(f"{checkpoint} is from release 0.4.0 or earlier, and opens only inside its run's folder")
@@ -26,7 +26,7 @@ def hyper_parameters_beside(checkpoint: Path) -> dict[str, Any]:
 
 
 def _classes(run: Path, config: dict[str, Any]) -> dict[str, Any]:
-    """A run that has not finished has no model, so its dataset is listed again."""
+    """Return each task's classes from the run's model, or from its dataset if the run has not finished."""
     if (description := run / "model" / "detector.json").is_file():
         model = read_json(description)  # A run that was scored again has a newer model than its checkpoint.
         return model.get("classes") or {name: task["classes"] for name, task in model["tasks"].items()}

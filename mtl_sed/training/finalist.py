@@ -1,4 +1,4 @@
-"""The network that validation has chosen, as a tuned detector and with the auxiliary branches that it has lost."""
+"""The network that validation has chosen, both as a tuned detector and with its auxiliary branches."""
 
 import logging
 from collections.abc import Callable
@@ -57,12 +57,12 @@ class Finalist:
         return ScoringPass(self.network, clips, list(self.detector.network.tasks), self._counted)
 
     def evaluate(self, source: Source, clips: Callable[[], ClipSet]) -> Evaluation:
-        """The source's `clips` are not decoded if its whole files tell all."""
+        """Score a source. `clips` is not called if the source has whole files and no auxiliary task needs scoring."""
         needs_clips = self._counted or not source.files
         return self.completed(source, self.scoring_pass(clips()).over_all_clips() if needs_clips else None)
 
     def completed(self, source: Source, done: ScoringPass | None) -> Evaluation:
-        """A user's files go whole through detection. A published corpus is scored clip by clip, as in its paper."""
+        """Build the evaluation. A user's files are detected whole; a published corpus takes its scores from `done`."""
         found = done.predictions() if done and not source.files else predict_files(self.detector, source.files)
         return Evaluation(*found, done.task_scores() if done else {})
 

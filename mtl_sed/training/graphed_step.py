@@ -18,12 +18,12 @@ REHEARSALS = 2  # The first compiles kernels and lets cuDNN choose its own, whic
 
 
 def suits_graphs(strategy: Strategy) -> bool:
-    """Several ranks talk to each other in the middle of a step."""
+    """Tell whether the strategy uses a single GPU. A graph cannot record the communication between ranks."""
     return strategy.root_device.type == "cuda" and isinstance(strategy, SingleDeviceStrategy)
 
 
 class GraphedStep:
-    """It records `losses` at the first call, and again whenever the batch or the system has another form.
+    """Records `losses` as CUDA graphs at the first call, and again whenever the batch or the system changes form.
 
     A replay repeats the kernels and runs no Python, so whatever changes from step to step has to be a tensor.
     """
@@ -34,7 +34,7 @@ class GraphedStep:
         self._form: Hashable = None
 
     def __call__(self, batch: Batch, weight: float) -> dict[str, Tensor]:
-        """Only `total` has a gradient. The others hold their values until the next call."""
+        """Return the batch's losses. Only `total` has a gradient, and the others are overwritten by the next call."""
         if (form := self._form_of(batch)) != self._form:
             self._form, self._recording = form, _Recording(self._losses, self._system, batch)
         recording = self._recording
@@ -43,7 +43,7 @@ class GraphedStep:
         return recording.losses | {"total": _Replay.apply(recording, *recording.parameters)}
 
     def _form_of(self, batch: Batch) -> Hashable:
-        """A callback may freeze layers, for example."""
+        """Return what a recording depends on, which may change between steps, as when a callback freezes layers."""
         return (
             tuple(leaf.shape if isinstance(leaf, Tensor) else leaf for leaf in tree_leaves(batch)),
             tuple(module.training for module in self._modules),
@@ -58,7 +58,7 @@ class _Recording:
         self.weight, self.total_gradient = torch.zeros((), device=device), torch.ones((), device=device)
         self.forward, self.backward = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
         trained = [parameter for parameter in system.parameters() if parameter.requires_grad]
-        # Autocast's cache would keep 16-bit copies of today's weights.
+        # Autocast's cache would keep 16-bit copies of the weights as they were when recorded.
         casting = torch.autocast(device.type, enabled=torch.is_autocast_enabled(device.type), cache_enabled=False)
 
         def forward() -> dict[str, Tensor]:

@@ -30,13 +30,13 @@ STANDARDISING_CLIPS = 128
 
 
 def pretrained_folder(recipe: WeightedRecipe) -> Path | None:
-    """Of another run, or of its model."""
+    """Return the folder of the run or model that `pretrained` names, or None if it does not name a folder."""
     path = Path(recipe.pretrained or "").expanduser()
     return path if recipe.pretrained and path.is_dir() else None
 
 
 def with_its_front_end(recipe: WeightedRecipe) -> NetworkSettings:
-    """Published weights bring the features that they were trained on."""
+    """Return the model's settings, with the features that any published pretrained weights were trained on."""
     if not recipe.pretrained or pretrained_folder(recipe):
         return recipe.model
     features = Cnn14Weights.get(recipe.pretrained, recipe.cache_dir).front_end(recipe.model.features)
@@ -57,7 +57,7 @@ def initial_network(recipe: WeightedRecipe, data: "CorpusDataModule") -> Network
     data.require_fit_for(network)
     if network.joining and data.encoder:
         network.joining.learning.load_state_dict(data.encoder.learning_weights)
-    if folder := pretrained_folder(recipe):  # Its weights suit its own statistics.
+    if folder := pretrained_folder(recipe):  # That model brings its own input statistics.
         _start_from(folder, network)
         return network
     if recipe.pretrained:
@@ -77,7 +77,7 @@ def initial_network(recipe: WeightedRecipe, data: "CorpusDataModule") -> Network
 
 @torch.no_grad()
 def _start_at_priors(network: Network, data: "CorpusDataModule") -> None:
-    """From a score of 0.5, a rare class would spend most of a short run on learning that it is rare."""
+    """Set each class's bias to how often it is active. From 0.5, a short run is spent on learning that it is rare."""
     sampler, batches = data.sampler(), list[list[int]]()
     while len(batches) < PRIOR_BATCHES:
         batches += islice(sampler.batches(), PRIOR_BATCHES - len(batches))
@@ -106,7 +106,7 @@ def _start_from(folder: Path, network: Network) -> None:
 
 
 def _require_its_encoder(folder: Path, trained: EncoderSpec | None, asked: EncoderSpec | None) -> None:
-    """Its folder may have moved, and layers that were frozen may now learn."""
+    """Raise an error unless the encoders match. The folder may have moved, and a frozen encoder may be fine-tuned."""
     free = {"name"} if trained and trained.fine_tune else {"name", "fine_tune"}
     if (trained and trained.model_dump(exclude=free)) == (asked and asked.model_dump(exclude=free)):
         return

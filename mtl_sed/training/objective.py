@@ -23,13 +23,13 @@ TERM = Role(
 class LossSettings(Settings):
     gamma: NonNegativeFloat
     zeta: NonNegativeFloat
-    weak_weight: NonNegativeFloat  # of the tags' term, beside 1 for the frames'
+    weak_weight: NonNegativeFloat  # the weight of the clip-level term, relative to the frame-level one
     sum_frames: bool = False  # add up a clip's frames and classes, as Tonami's Equation 9 is written
     criterion: OptionalPart  # in place of the focal loss
     terms: Parts  # added to the tasks' weighted sum
 
     def focal(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """-(1-p)^gamma y log p - p^zeta (1-y) log(1-p). With both exponents 0 it is cross-entropy."""
+        """Return the focal loss, -(1-p)^gamma y log p - p^zeta (1-y) log(1-p). Zero exponents give cross-entropy."""
         if not (self.gamma or self.zeta):
             return binary_cross_entropy_with_logits(logits, targets.to(logits.dtype), reduction="none")
         # Powers are taken of logarithms: (1-p)^gamma has no finite slope at p = 1.
@@ -40,7 +40,7 @@ class LossSettings(Settings):
 
 
 class Consistency(NamedTuple):
-    """The student's probabilities, and those that the teacher would have it give."""
+    """The student's probabilities (`found`), and the teacher's (`wanted`), which the student should match."""
 
     found: Mapping[str, Outputs]
     wanted: Mapping[str, Outputs]
@@ -48,7 +48,7 @@ class Consistency(NamedTuple):
     weight: float | Tensor
 
     def disagreement(self, task: str) -> Tensor:
-        """The mean squared difference, on frames plus on clips."""
+        """Return the mean squared difference on frames plus that on clips."""
         found, wanted = self.found[task], self.wanted[task]
         on_clips = (found.clip - wanted.clip).square().mean()
         if found.frames is None or wanted.frames is None:
@@ -67,7 +67,7 @@ class Objective(nn.Module):
     def forward(
         self, batch: Batch, logits: Mapping[str, Outputs], consistencies: Mapping[str, Consistency]
     ) -> dict[str, Tensor]:
-        """A task's terms as `task/term`, its loss as `task`, a user's term by its name, and the sum as `total`."""
+        """Return the losses by name: `task/term`, each task's sum as `task`, each user's term, and `total`."""
         losses: dict[str, Tensor] = {}
         for task in self.weights.tasks:
             terms = self._supervised(logits[task], batch.targets[task], batch.audible)
@@ -95,7 +95,7 @@ class Objective(nn.Module):
         return {"frames": on_frames, "clip": self.loss.weak_weight * on_clips}
 
     def _losses(self, logits: Tensor, targets: Tensor, known: Tensor, is_exclusive: bool) -> tuple[Tensor, Tensor]:
-        """Each value's loss, and whether it counts. Exclusive classes have one loss between them."""
+        """Return each value's loss, and a mask of those that count. Exclusive classes share one cross-entropy."""
         if is_exclusive:
             return -(targets * logits.log_softmax(-1)).sum(-1, keepdim=True), known.all(-1, keepdim=True)
         if not self.loss.criterion:
@@ -108,6 +108,6 @@ class Objective(nn.Module):
 
 
 def _mean_where(values: Tensor, known: Tensor) -> Tensor:
-    """The last axis has the classes, or a single mark for all of them."""
+    """Average the values where `known` is true. Its last axis has the classes, or length 1 to cover them all."""
     count = known.to(values.dtype).mean(-1).sum()
     return (values * known).mean(-1).sum() / count.clamp(min=1 / values.shape[-1])

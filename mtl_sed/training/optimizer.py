@@ -13,10 +13,10 @@ from mtl_sed.core.settings import OpenSettings, Probability, Settings
 from mtl_sed.nn.network import Network
 
 MOMENTUM = 0.95
-ADAM_BETAS = (0.9, 0.99)  # beside Muon
-QUINTIC = (3.4445, -4.7750, 2.0315)  # Jordan et al.'s; five rounds of it bring singular values close to 1
+ADAM_BETAS = (0.9, 0.99)  # for the parameters that Muon leaves to AdamW
+QUINTIC = (3.4445, -4.7750, 2.0315)  # Jordan et al.'s coefficients; five rounds bring singular values close to 1
 ROUNDS = 5
-UPDATE_RMS = 0.2  # that of Adam's updates (Liu et al., 2025), so that one rate serves both
+UPDATE_RMS = 0.2  # the RMS of Adam's updates (Liu et al., 2025), so that one learning rate serves both
 NARROWEST_MATRIX = 16
 OPTIMIZER = Role(
     "An optimiser is a subclass of torch.optim.Optimizer that takes `params` and `lr`", torch.optim.Optimizer
@@ -24,7 +24,7 @@ OPTIMIZER = Role(
 
 
 class FittedSchedule(Settings):
-    """The rate rises linearly over the first share of a run, and falls to 0 over the last."""
+    """The learning rate rises linearly over the first `rise` of a run, and falls to 0 over the last `fall`."""
 
     rise: Probability
     fall: Probability
@@ -49,7 +49,7 @@ class OptimizerSettings(OpenSettings):
     fitted: FittedSchedule | None = None
 
     def build(self, network: Network, fused: bool = True) -> torch.optim.Optimizer:
-        """Without an encoder's fine-tuned layers, which have a rate of their own."""
+        """Build the optimiser, leaving out an encoder's fine-tuned layers, which have their own learning rate."""
         pretrained = set(network.pretrained_parameters)
         named = {name: tensor for name, tensor in network.named_parameters() if tensor not in pretrained}
         if self.part:
@@ -89,13 +89,13 @@ class Muon(torch.optim.AdamW):
                 update = orthogonalised(_as_matrix(weight.grad.lerp(momentum, MOMENTUM)))
                 size = group["lr"] * UPDATE_RMS * math.sqrt(max(update.shape))
                 weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update.reshape(weight.shape), alpha=size)
-                weight.grad = None  # so that AdamW passes it by
+                weight.grad = None  # so that AdamW skips it
         super().step()
         return loss
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """The same singular vectors, with singular values near 1, by Newton-Schulz iteration."""
+    """Return a matrix with the same singular vectors and singular values near 1, by Newton-Schulz iteration."""
     if len(matrix) > matrix.shape[1]:
         return orthogonalised(matrix.T).T
     linear, cubic, quintic = QUINTIC
@@ -107,5 +107,5 @@ def orthogonalised(matrix: Tensor) -> Tensor:
 
 
 def _as_matrix(weight: Tensor) -> Tensor:
-    """Outputs against all else. They are the last axis of a dynamic convolution's kernels, and the first of others."""
+    """Flatten a weight so that one axis is its outputs: the last for a dynamic convolution, else the first."""
     return weight.flatten(0, -2) if weight.ndim == 5 else weight.flatten(1)

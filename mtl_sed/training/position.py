@@ -1,4 +1,4 @@
-"""Where in its loops a resumed Trainer goes on.
+"""The position in its loops at which a resumed Trainer continues.
 
 Left to itself, Lightning skips a validation that was due, drops the rest of an epoch that `max_steps` has cut short,
 and counts a batch that was only fetched. So its stored loop state is rewritten in one of two forms that it follows
@@ -16,7 +16,7 @@ VALIDATION = "epoch_loop.val_loop.batch_progress"
 class Position(NamedTuple):
     steps: int  # of the optimiser
     batches: int  # in all epochs
-    epochs: int  # that are over
+    epochs: int  # completed ones
     batches_in_epoch: int
     is_last_batch: bool
 
@@ -35,12 +35,12 @@ class Position(NamedTuple):
 
     @classmethod
     def after(cls, steps: int, epoch_length: int) -> Self:
-        """For a checkpoint that holds only its step."""
+        """Work out the position from the step count, for a checkpoint that has no loop state."""
         epochs, place = divmod(steps - 1, epoch_length)
         return cls(steps, steps, epochs, place + 1, place + 1 == epoch_length)
 
     def loops(self, is_validated: bool) -> dict[str, Any]:
-        """Unless it `is_validated`, the Trainer seems to have stopped in validation, and repeats one that is due."""
+        """Return Lightning's loop state. Unless `is_validated`, the Trainer will repeat a validation that is due."""
         is_within = self.batches_in_epoch > 0
         epochs = _counted(self.epochs, begun=is_within)
         steps = {"ready": self.steps, "completed": self.steps}

@@ -21,7 +21,7 @@ class RecentLosses:
         self._since, self._clips, self._steps = time.perf_counter(), 0, set[int]()
 
     def leave_out(self, seconds: float) -> None:
-        """Of other work, so that a step's time counts loading and not validation."""
+        """Exclude time spent on other work, such as validation, from the measured time of a step."""
         self._since += seconds
 
     def add(self, step: int, losses: Mapping[str, Tensor], clips: int) -> None:
@@ -43,7 +43,7 @@ class RecentLosses:
         self._unchecked.clear()
 
     def read(self) -> dict[str, float]:
-        """The last batch's losses, and the mean speed since the last reading."""
+        """Return the last batch's losses, and the mean speed since the last call."""
         self.require_finite()
         seconds = time.perf_counter() - self._since
         speed = {"step_seconds": seconds / len(self._steps), "clips_per_second": self._clips / seconds}

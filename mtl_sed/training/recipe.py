@@ -34,7 +34,7 @@ TAKEN_NAMES = (
     "tag",
     "tuned_frame",
     "event",
-)  # by losses and metrics
+)  # names that losses and metrics already use
 
 
 class Learning(Settings):
@@ -61,7 +61,7 @@ class SystemSettings(Learning):
 
 
 class Recipe(Learning, Sampling):
-    """A two-stage run has two."""
+    """The settings of one stage of training. A two-stage run has two recipes."""
 
     task: Parts  # the classes of a user's own tasks, by their names in `tasks`
     pretrained: str | None
@@ -95,13 +95,13 @@ class Recipe(Learning, Sampling):
 
 
 class WeightedRecipe(Recipe, SystemSettings):
-    """All that a system is made from."""
+    """All the settings that are needed to build a `MultiTaskSystem`."""
 
     cache_dir: AbsolutePath
-    planned: tuple[str, ...] = unless_empty(tuple)  # the dotted keys of the settings that the data are yet to decide
+    planned: tuple[str, ...] = unless_empty(tuple)  # the dotted keys of `auto` settings that await the data's plan
 
     def following(self, plan: Mapping[str, Any]) -> Self:
-        """With the plan's values for the settings that are `auto`."""
+        """Return the recipe with the plan's values in place of the settings that are `auto`."""
         if not self.planned:
             return self
         if lacking := [key for key in self.planned if key not in plan]:

@@ -15,7 +15,7 @@ def ramp(step: int, length: float) -> float:
 
 
 def progress(trainer: Trainer) -> float:
-    """The share of the run that is over by the middle of the coming step. Every rank has to ask at once."""
+    """Return the share of the run that is over by the middle of the next step. All ranks must call this together."""
     if (steps := expected_steps(trainer)) == math.inf and time_spent(trainer) is None:
         raise UserError("optimizer.fitted needs to know when training ends; give max_epochs, max_steps or max_time")
     (millionths,) = ranks.highest(round(1e6 * spent)) if (spent := time_spent(trainer)) is not None else (0,)
@@ -24,13 +24,13 @@ def progress(trainer: Trainer) -> float:
 
 
 def expected_steps(trainer: Trainer) -> float:
-    """By the limits on steps and epochs. It is infinite without them."""
+    """Return the number of steps that the limits on steps and epochs allow, or infinity if there are none."""
     steps = trainer.estimated_stepping_batches
     return math.inf if steps < 0 else steps
 
 
 def time_spent(trainer: Trainer) -> float | None:
-    """As a share of `max_time`, if there is one."""
+    """Return the elapsed time as a share of `max_time`, or None if there is no time limit."""
     for timer in trainer.callbacks:  # type: ignore[attr-defined]
         if isinstance(timer, Timer) and (left := timer.time_remaining()) is not None:
             return (spent := timer.time_elapsed()) / max(spent + left, 1)

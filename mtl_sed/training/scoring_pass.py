@@ -30,7 +30,7 @@ class _Scored(NamedTuple):
 
 
 class ScoringPass:
-    """It keeps the scores of the `predicted` tasks. The `counted` ones are only compared with their targets."""
+    """Collects the scores of the `predicted` tasks. For `counted` tasks, it keeps only counts of hits and errors."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class ScoringPass:
     @torch.no_grad()
     @exact_float32()
     def add(self, batch: Batch) -> None:
-        """The network is in evaluation mode."""
+        """Score one batch. The network must be in evaluation mode."""
         indices, device = batch.indices.tolist(), self.network.scaling.mean.device
         counted = () if self._sample.isdisjoint(indices) else self.counted
         encoded = batch.with_encoded(lambda frames: frames.to(device)).encoded
@@ -62,19 +62,19 @@ class ScoringPass:
         self._batches[indices[0]] = _Scored(dict(zip(indices, outputs, strict=True)), counts)
 
     def over_all_clips(self) -> Self:
-        """In this process alone."""
+        """Score every batch in this process, without sharing the work between ranks."""
         for batch in tqdm(self.clips.batches(), "Detecting", len(self.clips.in_order()), leave=False, delay=1):
             self.add(batch)
         return self
 
     def gathered(self) -> Self:
-        """With the batches of all ranks, each of which has to ask."""
+        """Merge in the batches that the other ranks scored. Every rank must call this."""
         shares = ranks.from_each(self._batches)
         self._batches = dict(sorted((first, scored) for first, scored in reduce(dict.__or__, shares).items()))
         return self
 
     def predictions(self) -> tuple[Predictions, Reference]:
-        """Of the clips that were added."""
+        """Return the predictions and the reference for the clips that were added."""
         outputs = {index: output for batch in self._batches.values() for index, output in batch.outputs.items()}
         durations = {self.clips.clips[index].name: float(self.clips.seconds[index]) for index in outputs}
         classes, frame_seconds = self.network.classes, self.network.settings.frame_seconds
@@ -82,7 +82,7 @@ class ScoringPass:
         return predictions, Reference.of_clips(self.clips.listed, durations)
 
     def task_scores(self) -> dict[str, float]:
-        """Each counted task's F1: on frames where it has targets for them, and otherwise on clips."""
+        """Return each counted task's F1: on frames if it has targets for them, and otherwise on clips."""
         scores: dict[str, float] = {}
         batches = [batch.counts for batch in self._batches.values() if batch.counts]
         for task in self.counted:

@@ -40,11 +40,11 @@ from mtl_sed.training.teacher import interpolated
 from mtl_sed.training.validation import Selection
 from mtl_sed.training.weighting import LearnedWeights
 
-OBJECTIVE_STREAM = 2**31  # of random numbers, which all ranks share, since a user's loss or weighting may draw some
+OBJECTIVE_STREAM = 2**31  # a random stream that all ranks share, since a user's loss or weighting may draw from it
 
 
 class MultiTaskSystem(LightningModule):
-    """Trains under any Trainer as `mtl-sed train` does.
+    """The LightningModule. It trains under any Trainer as `mtl-sed train` does.
 
     >>> system = MultiTaskSystem.from_config(config, data)
     >>> Trainer(max_epochs=9).fit(system, data)
@@ -60,7 +60,7 @@ class MultiTaskSystem(LightningModule):
         self.augmentation = Augmentation(settings.augment)
         events = network.classes.get("events", ())
         self.selection = Selection(settings.selection, settings.post_processing.untuned(events))
-        self.steps = self.batches = 0  # under every Trainer so far; several batches may add up to one step
+        self.steps = self.batches = 0  # totals over all Trainers so far; one step may accumulate several batches
         self._epoch_length, self._losses, self._peak_rates = 1, RecentLosses(), list[float]()
         self._graphed: GraphedStep | None = None
         specs = {name: task.model_dump(mode="json") for name, task in network.tasks.items()}
@@ -79,7 +79,7 @@ class MultiTaskSystem(LightningModule):
     def load_from_checkpoint(  # type: ignore[override]
         cls, checkpoint_path: str | Path, map_location: Any = "cpu", *, strict: bool = True, trust: Collection[str] = ()
     ) -> Self:
-        """Of any release. It runs no code but that of the modules in `trust`."""
+        """Load a checkpoint from any release. No code is run, except that of the modules in `trust`."""
         checkpoint = read_checkpoint(path := Path(checkpoint_path))
         stored = dict(checkpoint.get("hyper_parameters") or hyper_parameters_beside(path))
         require_trusted(stored, trust, path)
@@ -92,11 +92,11 @@ class MultiTaskSystem(LightningModule):
         return system.to(map_location)
 
     def detector(self, data: CorpusDataModule) -> Detector:
-        """The network that has done best on validation, with its post-processing tuned there."""
+        """Return the network that did best on validation, with its post-processing tuned on validation too."""
         return self.finalist(data).detector
 
     def finalist(self, data: CorpusDataModule) -> Finalist:
-        """The same with its scores. Weights that have not been validated yet are validated now, in this process."""
+        """Return the detector with its validation scores. The current weights are validated first, if need be."""
         data.require_fit_for(self.student)
         if not self.selection.is_current(self.steps, data.validation):
             student, teacher = copy.deepcopy(self.student).eval(), self.teacher and copy.deepcopy(self.teacher).eval()
@@ -109,7 +109,7 @@ class MultiTaskSystem(LightningModule):
         return Finalist.tuned(network, self.settings.post_processing, self.settings.selection, data)
 
     def forward(self, mels: Tensor, audible: Tensor, encoded: Tensor | None = None) -> dict[str, Outputs]:
-        """The student's logits, from those of a batch's tensors."""
+        """Return the student's logits for a batch's tensors."""
         return self.student(mels, audible, encoded=encoded)
 
     def setup(self, stage: str) -> None:
@@ -139,7 +139,7 @@ class MultiTaskSystem(LightningModule):
 
     def on_train_end(self) -> None:
         self._graphed = None
-        self.zero_grad()  # which leaves room for the copies that scoring and saving make
+        self.zero_grad()  # This frees memory for the copies that scoring and saving make.
 
     def on_train_batch_start(self, batch: Batch, batch_index: int) -> None:
         trainer, fitted = self.trainer, self.settings.optimizer.fitted
@@ -198,7 +198,7 @@ class MultiTaskSystem(LightningModule):
         self.steps += 1
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_index: int) -> None:
-        """Values are read only for the loggers and at an epoch's end, since reading makes the host wait for a GPU."""
+        """Log the losses only when loggers need them or an epoch ends, since reading them waits for the GPU."""
         trainer, step = self.trainer, self.trainer.global_step
         every = trainer.log_every_n_steps  # type: ignore[attr-defined]
         is_logged = every and step > self._steps_before and step % every == 0
@@ -234,7 +234,7 @@ class MultiTaskSystem(LightningModule):
             self._passes["test"].add(batch)
 
     def on_test_epoch_end(self) -> None:
-        """The scores of `metrics.json`: those of the detector, and of the auxiliary branches that it has lost."""
+        """Log the scores of `metrics.json`: the detector's, and those of the auxiliary branches that it drops."""
         evaluation = self._finalist.completed(self._data().corpus.test, self._passes.pop("test").gathered())
         self._log("test", Results.of(self._finalist.detector, evaluation).metrics)
 
@@ -242,13 +242,13 @@ class MultiTaskSystem(LightningModule):
         self._finalist = self.finalist(self._data())
 
     def predict_step(self, batch: Batch, batch_index: int) -> dict[str, ClipPrediction]:
-        """What the detector finds in each clip, by the clip's name."""
+        """Return what the detector finds in each clip, keyed by the clip's name."""
         loader: Any = self.trainer.predict_dataloaders
         with torch.autocast(self.device.type, enabled=False):
             return self._finalist.predict(batch, loader.clips)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Batches, rates and random numbers follow from the seed and the counts."""
+        """Add the counts and the selection. Batches, learning rates and random numbers follow from seed and counts."""
         self._losses.require_finite()
         counts = {"steps": self.steps, "batches": self.batches}
         checkpoint |= {"format_version": FORMAT_VERSION, "counts": counts, "selection": self.selection.state_dict()}
@@ -278,7 +278,7 @@ class MultiTaskSystem(LightningModule):
         return ramp(self.batches, self.settings.optimizer.ramp_epochs * self._epoch_length)
 
     def _reseed(self, stream: int = 0) -> None:
-        """A batch's randomness follows from its number, so a resumed run needs no saved generator.
+        """Seed the generator from the batch's number, so that a resumed run needs no saved random state.
 
         A CUDA graph cannot change the seed, so it takes all of a batch's numbers from the first stream.
         """
@@ -290,7 +290,7 @@ class MultiTaskSystem(LightningModule):
 
     @contextmanager
     def _as_compiled(self) -> Iterator[None]:
-        """Beside 16-bit convolutions, the products of the GRUs and heads may round their factors to TF32."""
+        """Use Triton's kernels if compiling on a GPU, and in mixed precision let matrix products round to TF32."""
         with ExitStack() as modes:
             if self.compiles and self.device.type == "cuda":
                 modes.enter_context(using_triton())
@@ -306,13 +306,13 @@ class MultiTaskSystem(LightningModule):
 
     @torch.no_grad()
     def _teach(self, mels: Tensor, audible: Tensor, encoded: Tensor | None = None) -> dict[str, Outputs]:
-        """The teacher's probabilities. It is in training mode, which also keeps its own batch-norm statistics."""
+        """Return the teacher's probabilities. It runs in training mode, and so keeps its own batch-norm statistics."""
         if not (self.teacher and self._is_taught):
             return {}
         return self.teacher.probabilities(_shared_forward(self.teacher, mels, audible, encoded))
 
     def _log(self, stage: str, values: Mapping[str, float | Tensor], shown: str = "") -> None:
-        """The value that is `shown` goes to the progress bar. A step's stay on the host, where reading is free."""
+        """Log values, with `shown` in the progress bar. Training values stay on the CPU, where reading is free."""
         options: dict[str, Any] = {"batch_size": 1}
         if stage != "train":  # All ranks have the same values, but Lightning warns unless it may compare them.
             options |= {"sync_dist": True, "reduce_fx": "max"}
@@ -324,6 +324,6 @@ class MultiTaskSystem(LightningModule):
 def _shared_forward(
     network: Network, mels: Tensor, audible: Tensor, encoded: Tensor | None = None
 ) -> dict[str, Outputs]:
-    """The logits of all the clips, of which this rank computes its share."""
+    """Return the logits of all the clips. Each rank computes its share, and gathers the rest from the others."""
     logits = network(mels[ranks.own()], audible[ranks.own()], encoded=None if encoded is None else encoded[ranks.own()])
     return {task: outputs.map(lambda share: ranks.gathered(share, len(mels))) for task, outputs in logits.items()}

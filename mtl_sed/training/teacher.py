@@ -1,4 +1,4 @@
-"""The mean teacher (Tarvainen and Valpola, 2017), and what it would have the student say."""
+"""The mean teacher (Tarvainen and Valpola, 2017), and the targets that it gives the student."""
 
 from collections.abc import Mapping
 from typing import Annotated
@@ -19,19 +19,19 @@ class TeacherSettings(Settings):
     interpolation_beta: PositiveFloat | None
 
     def draw_share(self, device: torch.device) -> Tensor | None:
-        """Of the first clip in each mixture, for interpolation consistency."""
+        """Draw the first clip's weight in each mixture for interpolation consistency. Return None if that is off."""
         if not self.interpolation_beta:
             return None
         beta = torch.full((), self.interpolation_beta, device=device)
         return torch.distributions.Beta(beta, beta, validate_args=False).sample()
 
     def follow(self, teacher: Network, student: Network, steps_before: int) -> None:
-        """Early on, the teacher is the mean of the student so far. Later it is a moving average by `decay`."""
+        """Update the teacher: at first to the mean of the student so far, and later to a moving average by `decay`."""
         update = torch.optim.swa_utils.get_ema_multi_avg_fn(min(1 - 1 / (steps_before + 1), self.decay))
         update(self._averaged(teacher), self._averaged(student), None)
 
     def _averaged(self, network: Network) -> list[Tensor]:
-        """A teacher that is run keeps batch-norm statistics of its own."""
+        """Return the tensors to average. Batch-norm statistics are among them only if the teacher is never run."""
         statistics = [] if self.consistency else [each for each in network.buffers() if each.is_floating_point()]
         return [*network.parameters(), *statistics]
 
@@ -39,7 +39,7 @@ class TeacherSettings(Settings):
 def interpolated(
     batch: Batch, taught: Mapping[str, Outputs], share: Tensor
 ) -> tuple[Tensor, Tensor, Tensor | None, dict[str, Outputs]]:
-    """Mixtures of two unlabelled clips, their audible and encoded frames, and the teacher's answers mixed alike."""
+    """Mix pairs of unlabelled clips. Return their mels, audible and encoded frames, and the teacher's mixed scores."""
     own = (batch.kinds == LABEL_KINDS.index("unlabelled")).nonzero_static(size=batch.unlabelled)[:, 0]
     partners = own.roll(1)  # Batches are drawn in random order.
 

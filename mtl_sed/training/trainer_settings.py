@@ -91,7 +91,7 @@ class TrainerSettings(OpenSettings):
         return len(self.gpu_indices)
 
     def arguments(self) -> dict[str, Any]:
-        """Those of the fields that Lightning takes as they are, and the limits and intervals in its terms."""
+        """Return the fields as arguments for Lightning's Trainer, with the limits and intervals converted for it."""
         epochs, interval = self.check_val_every_n_epoch, self.val_check_interval
         if isinstance(interval, float):
             epochs = epochs or 1

@@ -16,7 +16,7 @@ from mtl_sed.training.scoring_pass import ScoringPass
 
 log = logging.getLogger(__name__)
 
-AUXILIARY_BATCHES = 10  # A sample shows that a task learns. All clips would take as long again as the main task.
+AUXILIARY_BATCHES = 10  # A sample is enough to show that a task learns. Scoring all clips would double the time.
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Selection:
         return self.validated_step == step and self.validated_on in (None, clips.digest)
 
     def passes(self, student: Network, teacher: Network | None, clips: ClipSet) -> dict[str, ScoringPass]:
-        """An empty one for each candidate. The first also scores the auxiliary tasks."""
+        """Return an empty scoring pass for each candidate network. The first also scores the auxiliary tasks."""
         networks = {"student": student, "teacher": teacher}
         candidates = {name: net for name in self.settings.networks if (net := networks[name])} or {"student": student}
         main, *auxiliary = student.tasks
@@ -50,7 +50,7 @@ class Selection:
         }
 
     def scores(self, passes: Mapping[str, ScoringPass]) -> dict[str, dict[str, float]]:
-        """Each candidate's metrics, whose sum is its score."""
+        """Return each candidate's metrics, whose sum is its score."""
         scores = {}
         for name, done in passes.items():
             predictions, reference = done.predictions()
@@ -62,7 +62,7 @@ class Selection:
     def consider(
         self, passes: Mapping[str, ScoringPass], scores: Mapping[str, Mapping[str, float]], step: int
     ) -> dict[str, float]:
-        """Keep the best weights so far. Returns what is logged, where `score` is the better candidate's."""
+        """Keep the best weights so far, and return the values to log. `score` is that of the better candidate."""
         logged = {"score": max(sum(metrics.values()) for metrics in scores.values())}
         summary, rank = [], self.settings.rank
         for name, metrics in scores.items():

@@ -42,7 +42,7 @@ class Weighting(OpenSettings):
         return self.alpha == (1 if self.name == "convex" else 0)
 
     def task_weights(self, tasks: Sequence[str]) -> dict[str, float]:
-        """At the start. The first task is the main one. Tasks of weight 0 are left out, and get no branch."""
+        """Return each task's initial weight. The first is the main task. Tasks of weight 0 are left out."""
         main, *auxiliary = tasks
         if not auxiliary or self.is_single_task:
             return {main: 1.0}
@@ -75,7 +75,7 @@ class TaskWeights(nn.Module):
 class LearnedWeights(TaskWeights):
     """Each task's uncertainty (Kendall et al., 2018): a log variance s that minimises exp(-s) * loss + s.
 
-    The network gets the weights exp(-s) scaled to add up to 1, so that the main task's reads as a convex alpha.
+    The network is trained with the weights exp(-s) scaled to add up to 1, so the main task's is like a convex alpha.
     """
 
     def __init__(self, weights: Mapping[str, float], lr: float) -> None:
@@ -94,7 +94,7 @@ class LearnedWeights(TaskWeights):
 
 
 class OwnWeights(TaskWeights):
-    """A user's class. Its weights are logged if it has a method `current` that gives them."""
+    """Wraps a user's weighting class. Its weights are logged if it has a method `current` that returns them."""
 
     def __init__(self, weights: Mapping[str, float], part: Part, network: nn.Module | None) -> None:
         super().__init__(weights)

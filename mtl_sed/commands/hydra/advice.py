@@ -1,4 +1,4 @@
-"""Hydra's refusals as one line that says what to write."""
+"""Turning Hydra's errors into one line that says what to type instead."""
 
 import re
 import shlex
@@ -25,11 +25,11 @@ NO_OPTUNA = "Could not find 'hydra/sweeper/optuna'"
 ODD_OPTION = "Config group override must be"
 ODD_FLAGS = ("The --resolve flag", "Only one of --run")
 OPTION = re.compile(r"[\w./-]++(?!\()")  # among those of a,b or [a,b] or choice(a,b)
-MOST_COMPANIONS = 2  # of a key that is added; if it needs more, its whole section is absent
+MOST_COMPANIONS = 2  # the most other keys that an added key may need; more means its section is absent
 
 
 def explain(line: CommandLine, error: Exception) -> str | None:
-    """None for an error that is no refusal of the command line."""
+    """Return advice for an error, or None if the error is not about the command line."""
     trials, text = Trials(line), str(error)
     if text.startswith(ODD_INTERVAL):
         return f"an interval cannot be searched: {text}"
@@ -62,7 +62,7 @@ def explain(line: CommandLine, error: Exception) -> str | None:
 
 
 def explain_stray(line: CommandLine) -> str:
-    """For a word that is neither KEY=VALUE nor a known flag, such as fdy_mtl or --alpha 0.5."""
+    """Return advice for a word that is neither KEY=VALUE nor a known flag, such as fdy_mtl or --alpha 0.5."""
     trials, (word, *later) = Trials(line), line.strays
     start = f"{word} is not understood, since settings are written as KEY=VALUE"
     key, _, value = word.lstrip("-").partition("=")
@@ -96,19 +96,19 @@ def _unknown_key(trials: Trials, key: str, value: str) -> str:
 
 
 def _adds_a_class(override: str) -> bool:
-    """Wherever that stands in the command, it lets other keys be the class's arguments."""
+    """Tell whether an override adds a `_target_`, which lets other keys anywhere in the command be its arguments."""
     return override.startswith("+") and _split(override)[0].endswith(TARGET)
 
 
 def _advice(trials: Trials, others: Sequence[str], key: str, value: str) -> str:
     group = next((group for group in trials.groups if key.startswith(f"{group.replace('/', '.')}.")), "")
     rest = [override for override in others if _split(override)[0] != group]
-    # The command as it is, under "", and with each option of the key's group.
+    # The variants are the command as typed, under the key "", and the command with each option of the key's group.
     variants = {"": list(others)} | {choice: [*rest, choice] for choice in _choices(trials, others, group)}
     held = {choice: dotted(trials.composed(overrides)) for choice, overrides in variants.items()}
 
     def ways(key: str) -> list[str]:
-        """To set the key: as it is, after choosing an option that has it, or with a +."""
+        """List the ways to set the key: directly, after choosing an option that has it, or with a +."""
         found, override = [], f"{key}={value}"
         for choice, overrides in variants.items():
             if (key in held[choice] or key in trials.groups) and (config := trials.composed([*overrides, override])):
@@ -134,7 +134,7 @@ def _advice(trials: Trials, others: Sequence[str], key: str, value: str) -> str:
 
 
 def _choices(trials: Trials, others: Sequence[str], group: str) -> list[str]:
-    """An override for each option. Where a group takes a list, the options that the command has stay in it."""
+    """Return an override for each of a group's options. If the group takes a list, options already given are kept."""
     given = [value for key, value in map(_split, others) if key == group and group in LISTED_GROUPS]
     lists = [value for value in given if re.fullmatch(r"\w+|\[[^]]*]", value)]  # The others are sweeps.
     kept = [name for value in lists for name in OPTION.findall(value) if name != "none"]
@@ -143,7 +143,7 @@ def _choices(trials: Trials, others: Sequence[str], group: str) -> list[str]:
 
 
 def _added(trials: Trials, others: Sequence[str], key: str, value: str) -> str:
-    """The override with a +, and any that it needs beside it. It is empty unless the code has such a setting."""
+    """Return the override with a +, and any others that it needs. Return "" if the code has no such setting."""
     beside, override = trials.settings_beside(key), f"+{key}={value}"
     if key.startswith("hydra."):
         return ""
@@ -162,7 +162,7 @@ def _added(trials: Trials, others: Sequence[str], key: str, value: str) -> str:
 
 
 def _listing_task(trials: Trials, config: DictConfig, key: str) -> list[str]:
-    """A task's class goes unused unless `tasks` has its name."""
+    """Return an override that adds a user's task to `tasks`, if it is missing there and so would go unused."""
     if not (task := re.fullmatch(rf"task\.(\w+)\.{TARGET}", key)) or task[1] in config.tasks:
         return []
     is_listed_later = any(_split(override)[0] == "tasks" and task[1] in override for override in trials.line.overrides)
@@ -170,7 +170,7 @@ def _listing_task(trials: Trials, config: DictConfig, key: str) -> list[str]:
 
 
 def _nearest_key(key: str, known: Iterable[str]) -> str | None:
-    """A misspelling in its own section, the right name in another, or a misspelling anywhere."""
+    """Guess the intended key: a similar name in its section, the same name in another, or a similar one anywhere."""
     section, _, name = key.rpartition(".")
     known = sorted((k for k in known if key.startswith("hydra") or not k.startswith("hydra.")), key=len, reverse=True)
     anywhere = {re.split("[./]", other)[-1]: other for other in known}  # the shortest key with each name
@@ -229,7 +229,7 @@ def _split(override: str) -> tuple[str, str]:
 
 
 def _typed(overrides: Iterable[str]) -> str:
-    """As a shell needs them."""
+    """Join overrides into a command line, quoted for a shell."""
 
     def typed(word: str) -> str:
         return f'"{word}"' if "'" in word and not re.search(r'["$`!\\]', word) else shlex.quote(word)

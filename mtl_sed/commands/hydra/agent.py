@@ -9,12 +9,12 @@ import yaml
 from mtl_sed.commands.hydra.spelling import as_typed
 from mtl_sed.core.settings import dotted
 
-# By the macro in the sweep's command: args_no_hyphens, args, args_append_hydra and args_override_hydra.
+# One prefix for each macro of a sweep's command: args_no_hyphens, args, args_append_hydra and args_override_hydra.
 PREFIXES = ("", "--", "+", "++")
 
 
 def from_agent(arguments: Sequence[str]) -> Iterator[str]:
-    """An agent prints its values as Python does, and Hydra reads neither None nor {'lr': 0.1}. Other words stay."""
+    """Rewrite a W&B agent's arguments for Hydra, which reads neither None nor {'lr': 0.1}. Others are unchanged."""
     path = os.environ.get("WANDB_SWEEP_PARAM_PATH")
     listed = yaml.safe_load(Path(path).read_bytes()) if path else {}
     parameters = {key: entry["value"] for key, entry in listed.items() if key != "wandb_version"}

@@ -55,7 +55,7 @@ def _runs_side_by_side(hydra_config: Any) -> bool:
 
 @hydra.main(CONFIG_DIR, "train", version_base="1.3")
 def train_app(config: DictConfig) -> float:
-    """Gives the validation score, by which a sweeper may choose. A test score must never guide a search."""
+    """Train, and return the validation score for a sweeper to compare. A test score must never guide a search."""
     # Under a launcher this is all that runs in the job's process.
     with as_command(), exiting_when_stopped():
         if HydraConfig.get().mode == RunMode.MULTIRUN:
@@ -120,7 +120,7 @@ def _run_app(app: Callable[[], None], line: CommandLine) -> None:
         if line.options.multirun:
             with own_hydra():
                 Trials(line).check_sweep()
-        with patch("hydra._internal.utils.run_and_report", call):  # which would print Hydra's advice, and exit
+        with patch("hydra._internal.utils.run_and_report", call):  # The original prints Hydra's advice and exits.
             app()
     except (HydraException, ValueError) as error:
         with own_hydra():

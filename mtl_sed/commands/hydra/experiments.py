@@ -24,12 +24,12 @@ from mtl_sed.runs.identity import differences, flattened, is_under, unused_setti
 GROUPS = ("plan", "model", "stage1", "augment", "grouping", "weighting", "callbacks")
 SECTIONS = {"plan": "model.features"}  # of the groups whose settings are not under their own name
 SHOWN_ELSEWHERE = ("alpha", "seed", "dataset", "code", "planned")
-UNWRITTEN = (None, False, [3, 3])  # what the settings that no config file names are by default
+UNWRITTEN = (None, False, [3, 3])  # the defaults of settings that no config file names
 FREE_KEYS = ("grouping", "quotas", "weighting.auxiliary_shares")  # A run that lacks one of their keys has dropped it.
 
 
 def planned_keys(run: RunFolder) -> list[str]:
-    """The settings that its plan chose. Its config does not tell them from those that were given."""
+    """Return the keys that the run's plan chose. Its config does not distinguish them from those that were given."""
     if not run.plan.exists():
         return []
     try:
@@ -39,7 +39,7 @@ def planned_keys(run: RunFolder) -> list[str]:
 
 
 def changes_from_experiment(config: Mapping[str, Any], planned: Collection[str] = ()) -> list[str] | None:
-    """As overrides, such as `model=small`. It is None for an experiment that is not one of the package's.
+    """Return the overrides, such as `model=small`, that give this config. None if its experiment is not built in.
 
     The `planned` settings count as `auto`, whatever values the data gave them.
     """
@@ -77,7 +77,7 @@ def _changes(config: Mapping[str, Any], overrides: tuple[str, ...]) -> dict[str,
 
 
 def _is_passed_on(key: str, stored: Mapping[str, Any]) -> bool:
-    """To Lightning's Trainer or to a user's class, for which false and 0 need not be the defaults."""
+    """Tell whether a key is passed to Lightning's Trainer or a user's class, whose defaults may not be false or 0."""
     parts = [name.removesuffix(f".{TARGET}") for name in stored if name.endswith(f".{TARGET}")]
     return is_under(key, "trainer", "stage1.trainer", *parts)
 

@@ -19,7 +19,7 @@ HYDRAS_OWN = ("hydra", "_dummy_empty_config_.yaml")
 
 @contextmanager
 def own_hydra() -> Iterator[None]:
-    """Hydra and OmegaConf keep their state in the process. Within this it is as in a command, and then as before."""
+    """Set Hydra's and OmegaConf's global state as a command has it, and restore the caller's state afterwards."""
     Plugins.instance()  # Its first call stores the plugins' configs, which have to last.
     store = ConfigStore.instance()
     with (

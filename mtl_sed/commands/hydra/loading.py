@@ -13,7 +13,7 @@ from mtl_sed.runs.config import RunConfig
 
 
 def load_config(*overrides: object) -> RunConfig:
-    """The checked settings of `mtl-sed train OVERRIDES`. It leaves a Hydra application that calls it as it was.
+    """Return the checked settings of `mtl-sed train OVERRIDES`, without disturbing a calling Hydra application.
 
     >>> load_config("experiment=demo", "alpha=0.8").alpha
     0.8

@@ -40,7 +40,7 @@ class CommandLine:
 
     @classmethod
     def read(cls, command: str, arguments: Sequence[str]) -> "CommandLine":
-        """Hydra wants its overrides in one unbroken row, and knows no flags but its own."""
+        """Sort the arguments into overrides and flags. Hydra needs all overrides together, and knows only its flags."""
         with lenient_help():
             parser = get_args_parser()
         parser.prog, parser.usage = f"mtl-sed {command}", "%(prog)s KEY=VALUE ... [-m] [--help]"
@@ -65,12 +65,12 @@ class CommandLine:
 
 
 def lenient_help() -> AbstractContextManager[object]:
-    """Python 3.14 checks that a flag's help is text, and one of Hydra's is not."""
+    """Turn off the check of Python 3.14 and later that a flag's help is text, which one of Hydra's flags fails."""
     return patch.object(ArgumentParser, "_check_help", create=True)
 
 
 def _rejoined(arguments: Sequence[str]) -> list[str]:
-    """The shell splits tasks=[events, acc] at its space."""
+    """Rejoin lists such as tasks=[events, acc], which the shell splits at the space."""
     words: list[str] = []
     for word in arguments:
         key, _, value = words[-1].partition("=") if words else ("", "", "")
@@ -83,7 +83,7 @@ def _rejoined(arguments: Sequence[str]) -> list[str]:
 
 
 def _spelt_out(command: str, arguments: Sequence[str]) -> Iterator[str]:
-    """The command's own flags as overrides."""
+    """Yield the arguments, with the command's own flags, such as --device, rewritten as overrides."""
     words, trusted = iter(arguments), []
     for word in words:
         flag, has_value, value = word.partition("=")
@@ -118,8 +118,8 @@ def _device_overrides(command: str, name: str) -> list[str]:
 
 
 def _as_choice(command: str, override: str) -> str:
-    """Other projects choose with +experiment=NAME. Here each group has a default, so Hydra would refuse the +."""
-    if encoder := ENCODER.fullmatch(override):  # Its other options stay beside the name.
+    """Rewrite shorthand for Hydra. A group's + is dropped, as in +experiment=NAME, since each group has a default."""
+    if encoder := ENCODER.fullmatch(override):  # Setting only the name keeps the encoder's other settings.
         return f"{encoder['key']}.name={encoder['name']}"
     if not (choice := CHOICE.fullmatch(override)):
         return override
@@ -129,7 +129,7 @@ def _as_choice(command: str, override: str) -> str:
 
 
 def _with_paths_quoted(override: str, is_sweep: bool) -> str:
-    """Hydra's grammar refuses a path with accents, brackets, a tilde and the like unless it is in quotes."""
+    """Quote a path with accents, brackets, a tilde and the like, which Hydra's grammar otherwise refuses."""
     key, _, value = override.partition("=")
     if PATH_KEY.fullmatch(key) and re.search(r"[^ -~]|[()\[\]=&#~'!;]", value) and value[0] not in "'\"":
         paths = value.split(",") if is_sweep and key != "sweep_dir" else [value]

@@ -18,13 +18,13 @@ RESOLVERS: dict[str, Any] = {
 
 
 def register_resolvers() -> None:
-    """The functions that the package's YAML files call."""
+    """Register the functions that the package's YAML files call."""
     for name, resolver in RESOLVERS.items():
         OmegaConf.register_new_resolver(name, resolver, replace=True)
 
 
 def as_in_a_job(config: DictConfig) -> DictConfig:
-    """Without Hydra's own section, which interpolations then reach through Hydra, as they do in a running job."""
+    """Return the config without its `hydra` section, which moves to `HydraConfig` as in a running job."""
     HydraConfig.instance().set_config(config)
     return OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
 
@@ -40,6 +40,6 @@ def resolved(config: DictConfig) -> Any:
         raise UserError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
     if isinstance(stage1 := values.get("stage1"), dict) and "model" not in stage1:
         raise UserError("this experiment has no stage 1 to change; add stage1=cnn14 or stage1=narrow, and drop the +")
-    if values.get("weighting", {}).get("name") == "learned":  # one run, whichever alpha the experiment or sweep has
+    if values.get("weighting", {}).get("name") == "learned":  # Learned weights ignore alpha, so all alphas are one run.
         values["alpha"] = None
     return values

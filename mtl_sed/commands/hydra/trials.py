@@ -35,7 +35,7 @@ class Trials:
 
     @cached_property
     def _models(self) -> list[type[Settings]]:
-        """The command's own comes first. They are imported late, since most of them load PyTorch."""
+        """The command's settings classes, its own first. They are imported late, since most of them load PyTorch."""
         if self.line.command == "train":
             from mtl_sed.runs.config import RunConfig
 
@@ -57,7 +57,7 @@ class Trials:
         return {name: self.loader.get_group_options(name) for name in names}
 
     def composed(self, overrides: Sequence[str]) -> DictConfig | None:
-        """The first job's config, or None if Hydra would refuse it, a sweep's start or another choice in a sweep."""
+        """Return the first job's config, or None if Hydra would refuse it or any other part of the sweep."""
         name, is_sweep = self.line.config_name, self.line.options.multirun
         try:
             if is_sweep:
@@ -69,17 +69,17 @@ class Trials:
         return configs[0]
 
     def check_sweep(self) -> None:
-        """Raises Hydra's refusal now. A search would meet a misspelt choice only when it draws it, hours later."""
+        """Raise any Hydra error now. A search would meet a misspelt choice only when it draws it, hours later."""
         name, overrides = self.line.config_name, self.line.overrides
         start = self.loader.load_configuration(name, overrides, RunMode.MULTIRUN)
         for job in self._jobs([*sweeper_params(start), *overrides]):
             self.loader.load_configuration(name, job, RunMode.RUN)
 
     def _jobs(self, overrides: Sequence[str]) -> Iterator[list[str]]:
-        """The first, and those that differ from it in one group's option. Other values add or remove no keys."""
+        """Yield the first job's overrides, then those for each other group option. Only options add or remove keys."""
         columns = []
         for override in OverridesParser.create(self.loader).parse_overrides(list(overrides)):
-            if isinstance(interval := override.value(), IntervalSweep):  # Its start, such as alpha=0, may be refused.
+            if isinstance(interval := override.value(), IntervalSweep):  # The start may be invalid, as alpha=0 is.
                 columns.append([f"{override.get_key_element()}={interval.end}"])
             elif override.is_sweep_override():
                 lines = [f"{override.get_key_element()}={value}" for value in override.sweep_string_iterator()]
@@ -91,13 +91,13 @@ class Trials:
             yield from ([*first[:index], line, *first[index + 1 :]] for line in column[1:])
 
     def settings_beside(self, key: str) -> set[str]:
-        """The keys that the code knows in the same section, whether or not a YAML file lists them."""
+        """Return the keys that the code knows in the same section as `key`, whether or not a YAML file lists them."""
         parents = key.split(".")[:-1]
         models = (model for root in self._models for model in models_at(root, parents))
         return {".".join([*parents, name]) for model in models for name in model.known_keys()}
 
     def problems(self, config: DictConfig) -> set[str]:
-        """What the command would say against these settings."""
+        """Return the error messages that the command would give for these settings."""
         try:
             self._models[0].parse(OmegaConf.to_container(as_in_a_job(config), resolve=True))
         except (UserError, OmegaConfBaseException) as error:
@@ -106,13 +106,13 @@ class Trials:
 
 
 def sweeper_params(config: DictConfig) -> list[str]:
-    """Those of hydra.sweeper.params that the command line does not replace, as overrides."""
+    """Return the entries of hydra.sweeper.params that the command line does not replace, as overrides."""
     typed = {override.partition("=")[0] for override in config.hydra.overrides.task}
     return [f"{key}={values}" for key, values in (config.hydra.sweeper.get("params") or {}).items() if key not in typed]
 
 
 def dotted(config: DictConfig | None) -> dict[str, Any]:
-    """Every key with its unresolved value, and the sections too."""
+    """Return every dotted key with its unresolved value, including the keys of whole sections."""
 
     def walk(values: Any, prefix: str) -> Iterator[tuple[str, Any]]:
         for key, value in values.items() if isinstance(values, Mapping) else ():
