@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_leaves
 
 
 class Targets(NamedTuple):
-    """One task's labels, from 0 to 1. What is not known is 0, and has no part in the loss."""
+    """One task's labels, from 0 to 1. An unknown label is stored as 0, and is left out of the loss."""
 
     frames: Tensor  # (clips, frames, classes)
     frames_known: Tensor  # (clips, frames, classes) bool
@@ -24,11 +24,11 @@ class Batch(NamedTuple):
     targets: dict[str, Targets]
     indices: Tensor  # (clips,) each clip's place in its set
     stride: int  # input frames to each output frame
-    unlabelled: int  # how many clips are of that kind; counting them on a GPU would make the host wait
+    unlabelled: int  # The number of unlabelled clips. Counting them on a GPU would make the host wait.
     encoded: Tensor | None = None  # (clips, frames, features), from a frozen encoder
 
     def with_encoded(self, change: Callable[[Tensor], Tensor]) -> "Batch":
-        """With the encoder's frames changed, if there are any."""
+        """Return the batch with `change` applied to the encoder's frames, if it has any."""
         return self if self.encoded is None else self._replace(encoded=change(self.encoded))
 
     def tensors(self) -> list[Tensor]:
@@ -45,5 +45,5 @@ class Outputs(NamedTuple):
         return Outputs(None if self.frames is None else function(self.frames), function(self.clip))
 
     def probabilities(self, is_exclusive: bool) -> "Outputs":
-        """From logits."""
+        """Turn these logits into probabilities."""
         return self.map(lambda logits: logits.softmax(-1) if is_exclusive else logits.sigmoid())

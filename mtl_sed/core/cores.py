@@ -1,4 +1,4 @@
-"""Sharing PyTorch's cores between threads. Small operations run faster side by side than each on every core."""
+"""Sharing PyTorch's cores between threads. Small operations run faster in parallel than in turn on all cores."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +12,7 @@ from mtl_sed.core.threads import ahead
 
 @contextmanager
 def sharing_cores(workers: int, most_ahead: int) -> Iterator[Callable]:
-    """Yield an ordered map, for a function that spends its time outside the GIL."""
+    """Yield a `map` that runs on `workers` threads and keeps the order. It suits functions that release the GIL."""
     cores = torch.get_num_threads()
     pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(cores // workers,))
     try:

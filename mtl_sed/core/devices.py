@@ -22,9 +22,9 @@ QUERY_SECONDS = 10
 
 
 def choose_device(name: str, cpu_option: str) -> torch.device:
-    """From auto, cpu, cuda or cuda:N. `cpu_option` is what the user types to choose the CPU.
+    """Return the device for auto, cpu, cuda or cuda:N. `cpu_option` is what the user types to choose the CPU.
 
-    `auto` takes the first GPU. If that does not work, it says why and takes the CPU.
+    `auto` takes the first GPU. If that GPU does not work, a warning says why and the CPU is used.
     """
     if not (match := DEVICE_NAME.fullmatch(name.lower())):
         raise UserError(f"{name} is not a device; give auto, cpu, cuda or cuda:N")
@@ -40,7 +40,7 @@ def choose_device(name: str, cpu_option: str) -> torch.device:
 
 
 def has_gpu() -> bool:
-    """Whether PyTorch counts a GPU, which may still fail. A GPU that a CPU-only PyTorch cannot see is mentioned."""
+    """Return whether PyTorch finds a GPU, working or not. Warn if there is one but PyTorch is built without CUDA."""
     if torch.backends.cuda.is_built():
         return torch.cuda.device_count() > 0
     if os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1") and (cards := _cards()):
@@ -49,7 +49,10 @@ def has_gpu() -> bool:
 
 
 def working_gpu(index: int, cpu_option: str) -> torch.device:
-    """Runs a kernel on it. PyTorch also counts GPUs whose driver is too old, or for which it has no kernels."""
+    """Return the GPU after running a test kernel on it.
+
+    PyTorch also lists GPUs whose driver is too old, or for which it has no kernels.
+    """
     instead = f"To use the CPU, add {cpu_option}"
     if not torch.backends.cuda.is_built():
         raise UserError(f"{_no_cuda_build(_cards())}. {instead}")
@@ -77,7 +80,7 @@ def _no_cuda_build(cards: str) -> str:
 
 
 def _cards() -> str:
-    """The GPUs as their driver names them, which needs no working CUDA. It is empty if there is no driver."""
+    """Return the GPUs' names from nvidia-smi, which needs no working CUDA, or "" if there is no driver."""
     if not shutil.which("nvidia-smi"):
         return ""
     command = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
@@ -90,9 +93,9 @@ def _cards() -> str:
 
 @contextmanager
 def computing_on(device: torch.device) -> Iterator[None]:
-    """On a GPU, float32 is exact: by default cuDNN rounds it to TF32 in convolutions and GRUs.
+    """On a GPU, keep float32 exact: by default cuDNN rounds it to TF32 in convolutions and GRUs.
 
-    On the CPU, CUDA is hidden. Lightning and PyTorch's optimisers otherwise start it wherever they find a GPU.
+    On the CPU, hide CUDA. Lightning and PyTorch's optimisers otherwise start it wherever they find a GPU.
     """
     if device.type == "cpu":
         with patch.multiple(torch.cuda, is_available=lambda: False, device_count=lambda: 0):
@@ -110,7 +113,7 @@ def exact_float32() -> Iterator[None]:
 
 @contextmanager
 def rounding_to_tf32() -> Iterator[None]:
-    """A GPU may round the factors of its float32 products to 10 bits, which lets its tensor cores take them."""
+    """Let a GPU round the inputs of float32 products to TF32's 10 bits, so that it can use its tensor cores."""
     before = torch.get_float32_matmul_precision()
     torch.set_float32_matmul_precision("high")
     try:
@@ -126,5 +129,5 @@ def _cudnn_rounding(is_allowed: bool) -> Iterator[None]:
     try:
         yield
     finally:
-        if before != is_allowed:  # Otherwise it may be another thread's setting, which that thread takes back.
+        if before != is_allowed:  # Otherwise `before` may be another thread's setting, which that thread restores.
             torch.backends.cudnn.allow_tf32 = before

@@ -1,4 +1,4 @@
-"""Waveforms to mel magnitudes, and those to decibels."""
+"""Turning waveforms into mel magnitudes, and magnitudes into decibels."""
 
 import math
 from collections.abc import Callable
@@ -57,7 +57,7 @@ class FeatureSettings(Settings):
 
 
 def frames_covering(seconds: float, frame_seconds: float) -> int:
-    """How many frames hold some of the audio."""
+    """Return how many frames it takes to cover this many seconds of audio."""
     return max(1, math.ceil(seconds / frame_seconds - 1e-4))
 
 
@@ -77,7 +77,7 @@ class MelMagnitudes(torch.nn.Module):
         self._passbands = self.passbands(BANDS_TOGETHER)
 
     def passbands(self, bands: int) -> list[slice]:
-        """The frequencies that each group of so many bands lets through."""
+        """Split the mel bands into groups of `bands`, and return the frequency bins that each group lets through."""
         passed = [group.any(0).nonzero().flatten().tolist() or [0] for group in self.filters.split(bands)]
         return [slice(bins[0], bins[-1] + 1) for bins in passed]
 
@@ -91,7 +91,10 @@ class MelMagnitudes(torch.nn.Module):
         return mels.sqrt() if self.settings.power == 2 else mels
 
     def centred(self, waveform: Tensor) -> Tensor:
-        """One clip, with half a window mirrored at each end. PyTorch's own reflection is slower on a CPU."""
+        """Pad or cut the waveform to one clip, and mirror half a window at each end.
+
+        PyTorch's own reflection padding is slower on a CPU.
+        """
         clip = torch.nn.functional.pad(waveform, (0, self.settings.clip_samples - waveform.shape[-1]))
         half = self.settings.window_size // 2
         return torch.cat([clip[..., 1 : half + 1].flip(-1), clip, clip[..., -half - 1 : -1].flip(-1)], -1)
@@ -100,7 +103,7 @@ class MelMagnitudes(torch.nn.Module):
         """(..., samples) -> (..., frequencies, frames)."""
         frames = waveform.unfold(-1, self.settings.window_size, self.settings.hop)
         powers = frames.new_empty(*frames.shape[:-1], self.filters.shape[1])
-        # In pieces that stay in a CPU's cache, and whose memory the allocator reuses.
+        # A CPU works in pieces that stay in its cache, and whose memory the allocator reuses.
         size = max(1, SAMPLES_TOGETHER // self.settings.window_size) if frames.is_cpu else frames.shape[-2]
         for piece, out in zip(frames.split(size, -2), powers.split(size, -2), strict=True):
             squares = torch.view_as_real(torch.fft.rfft(piece * self.window)).square_()
@@ -109,7 +112,7 @@ class MelMagnitudes(torch.nn.Module):
 
 
 def as_stored(magnitudes: Tensor) -> Tensor:
-    """In the cache's half precision, which is what a network is trained and tested on."""
+    """Convert magnitudes to the cache's half precision, which is what a network is trained and tested on."""
     return magnitudes.clamp(max=torch.finfo(torch.float16).max).half()
 
 
@@ -119,6 +122,6 @@ def decibels(magnitudes: Tensor, db_range: tuple[float, float]) -> Tensor:
 
 
 def spectrogram(samples: Tensor, settings: FeatureSettings) -> Tensor:
-    """For a picture of at most one clip: (bands, frames) in decibels, without padding."""
+    """Return the mels of at most one clip for plotting: (bands, frames) in decibels, without padding."""
     frames = frames_covering(len(samples) / settings.sample_rate, settings.hop_seconds)
     return decibels(MelMagnitudes(settings)(samples)[:, :frames], settings.db_range)

@@ -11,7 +11,7 @@ Interval = tuple[float, float]
 
 
 def joined(intervals: Iterable[Interval]) -> list[Interval]:
-    """In order, with those that overlap or touch as one."""
+    """Sort the intervals, and merge those that overlap or touch."""
     found: list[Interval] = []
     for start, end in sorted(intervals):
         if found and start <= found[-1][1]:
@@ -22,12 +22,12 @@ def joined(intervals: Iterable[Interval]) -> list[Interval]:
 
 
 def overlapping(intervals: Sequence[Interval], start: float, end: float) -> Sequence[Interval]:
-    """The `intervals` are joined."""
+    """Return the intervals that overlap `start` to `end`. They must be sorted and disjoint, as from `joined`."""
     return intervals[bisect_right(intervals, start, key=itemgetter(1)) : bisect_left(intervals, end, key=itemgetter(0))]
 
 
 def without(intervals: Iterable[Interval], cuts: Sequence[Interval]) -> list[Interval]:
-    """What is left of each interval. The `cuts` are joined."""
+    """Remove the `cuts` from each interval. The cuts must be sorted and disjoint, as from `joined`."""
     left = []
     for start, end in intervals:
         for first, last in overlapping(cuts, start, end):
@@ -38,17 +38,20 @@ def without(intervals: Iterable[Interval], cuts: Sequence[Interval]) -> list[Int
 
 
 def seconds_in(intervals: Sequence[Interval], start: float, end: float) -> float:
-    """How much of the time from `start` to `end` they cover. They are joined."""
+    """Return how many seconds from `start` to `end` the intervals cover. They must be sorted and disjoint."""
     return sum(min(last, end) - max(first, start) for first, last in overlapping(intervals, start, end))
 
 
 def unlabelled(unknown: Iterable[Unknown]) -> list[Interval]:
-    """Where no class at all was labelled."""
+    """Return the intervals in which every class is unknown."""
     return joined((each.onset, each.offset) for each in unknown if each.label is None and not each.excepted)
 
 
 class Gaps:
-    """`gaps[label]` are joined intervals. A marked event is known, even inside an unknown stretch."""
+    """`gaps[label]` lists the sorted, disjoint intervals in which that class is unknown.
+
+    A marked event is known, even inside an unknown stretch.
+    """
 
     def __init__(self, unknown: Iterable[Unknown], events: Iterable[Event]) -> None:
         self._by_classes: dict[Unknown, list[Interval]] = defaultdict(list)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
-AUDIO_SUFFIXES = {  # with those of video, whose sound is read
+AUDIO_SUFFIXES = {  # including video files, whose audio track is read
     *("wav", "flac", "ogg", "opus", "mp3", "aif", "aiff"),
     *("aifc", "au", "bwf", "caf", "oga", "rf64", "snd", "sph", "w64", "wave"),
     *("3ga", "aac", "ac3", "amr", "ape", "awb", "dss", "eac3", "m4a", "m4b", "mka", "mp2", "tta", "weba", "wma", "wv"),
@@ -42,10 +42,11 @@ class Unknown(NamedTuple):
     excepted: frozenset[str] = frozenset()
 
     def hides(self, label: str) -> bool:
+        """Return whether this class is unknown in the stretch."""
         return label not in self.excepted if self.label is None else label == self.label
 
     def plain(self) -> tuple[float, float, str | None, list[str]]:
-        """For a file or a digest."""
+        """Return the fields as plain values, for a file or a digest."""
         return float(self.onset), float(self.offset), self.label, sorted(self.excepted)
 
 
@@ -55,29 +56,32 @@ class Clip:
 
     name: str
     audio: Path
-    recording: str  # clips of one recording are never on both sides of a split
+    recording: str  # A recording's clips are in only one of training, validation and test.
     start: float = 0.0
     end: float | None = None  # None: the end of the file
     events: tuple[Event, ...] | None = None  # timed from `start`
     tags: frozenset[str] | None = None
     scene: str | None = None
-    soft: tuple[SoftLabel, ...] = ()  # Targets take these in place of the events that they lie on.
+    soft: tuple[SoftLabel, ...] = ()  # Where one overlaps an event, the target takes its probability instead of 1.
     unknown: tuple[Unknown, ...] = ()  # where a class that is not marked may still sound
     channel: int | None = None  # counted from 1; None is the mean of all
 
     @property
     def present(self) -> frozenset[str] | None:
-        """The classes in the clip, by its tags or its events."""
+        """Return the classes in the clip, from its events or else its tags, or None if it is unlabelled."""
         return self.tags if self.events is None else frozenset(event.label for event in self.events)
 
     @property
     def classes(self) -> frozenset[str]:
-        """With those whose soft labels are all too low for an event."""
+        """Return the present classes, plus those whose soft labels are all too low to make an event."""
         return frozenset(each.label for each in self.soft).union(self.present or ())
 
     @property
     def doubts(self) -> tuple[object, ...]:
-        """For digests. It is empty for a clip without any, whose digest so stays that of earlier releases."""
+        """Return the soft labels and unknown stretches, for digests.
+
+        The result is empty if the clip has neither, so that its digest matches the one in older runs.
+        """
         found = [*map(tuple, self.soft)], [each.plain() for each in self.unknown]
         return found if any(found) else ()
 
@@ -87,7 +91,7 @@ class Clip:
 
 
 def clip_name(filename: str) -> str:
-    """The name that tables, audio files and score files have in common: no folder, and no audio suffix."""
+    """Strip the folder and the audio suffix, to give the name that tables, audio files and score files share."""
     name = filename.replace("\\", "/").rpartition("/")[2]
     stem, _, suffix = name.rpartition(".")
     return stem if stem and suffix.lower() in AUDIO_SUFFIXES else name
@@ -105,7 +109,10 @@ def merge_overlaps(events: Iterable[Event]) -> tuple[Event, ...]:
 
 
 def overlapping_share(files: Iterable[Iterable[Event]]) -> float:
-    """Of events that lie for over a fifth under an earlier one. Labels that merely touch often overlap a little."""
+    """Return the share of events that an earlier event overlaps for more than a fifth of their length.
+
+    Smaller overlaps do not count, since labels that merely touch often overlap a little.
+    """
     overlapping = total = 0
     for events in files:
         reached = 0.0

@@ -14,7 +14,7 @@ KNEE_MELS = KNEE_HZ / HZ_A_MEL
 
 
 def mel_filters(bins: int, bands: int, lowest_hz: float, highest_hz: float, rate: int, scale: MelScale) -> Tensor:
-    """(bands, bins). HTK's triangles are of one height, and Slaney's of one area."""
+    """Return the filters, (bands, bins). HTK's triangles have equal heights, and Slaney's have equal areas."""
     edges = _to_hertz(torch.linspace(_to_mels(lowest_hz, scale), _to_mels(highest_hz, scale), bands + 2), scale)
     lower, centre, upper = edges[:-2, None], edges[1:-1, None], edges[2:, None]
     hertz = torch.linspace(0, rate // 2, bins)

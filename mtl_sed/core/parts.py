@@ -19,7 +19,7 @@ TARGET = "_target_"
 
 @dataclass(frozen=True)
 class Role:
-    """What a part has to be. The `protocol` says so in a sentence, which ends each message about the part."""
+    """The requirements on one kind of part. `protocol` states them in a sentence that ends each error message."""
 
     protocol: str
     base: type = object
@@ -37,13 +37,13 @@ class Role:
 
 
 def described(value: Any) -> str:
-    """For a message about what a part returned."""
+    """Describe a value's type and shape, for a message about what a part returned."""
     kind = type(value).__name__
     return f"a {kind} of shape {tuple(value.shape)}" if hasattr(value, "shape") else f"a value of type {kind}"
 
 
 class Part(RootModel[dict[str, Any]]):
-    """`_target_`, and the arguments for it. Nothing is imported until the part is built."""
+    """A class's import path under `_target_`, and its arguments. Nothing is imported until the part is built."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -56,7 +56,7 @@ class Part(RootModel[dict[str, Any]]):
         return self.root[TARGET]
 
     def build(self, role: Role, given: Mapping[str, Any] = {}, offered: Mapping[str, Any] = {}) -> Any:
-        """The class always gets the `given` arguments, and those `offered` ones that its signature names."""
+        """Instantiate the class with the `given` arguments, and with the `offered` ones that its signature names."""
         make = imported(self.target)
         signature = inspect.signature(make)
         own = {key: instantiated(value) for key, value in self.root.items() if key != TARGET}
@@ -74,12 +74,12 @@ class Part(RootModel[dict[str, Any]]):
 
 
 def _turned_on(parts: Any) -> Any:
-    """A part is turned off by setting it to null."""
+    """Drop the parts that are set to null, which is how a user turns one off."""
     return {name: part for name, part in parts.items() if part is not None} if isinstance(parts, dict) else parts
 
 
 def unless_empty(default: Callable[[], Any]) -> Any:
-    """For a setting that is stored only when it is in use, so that runs from before it existed stay the same."""
+    """Return a field that is left out of stored settings while it is empty, so that older runs still match."""
     return Field(default_factory=default, exclude_if=lambda value: not value)
 
 
@@ -88,7 +88,10 @@ Parts = Annotated[dict[str, Part], BeforeValidator(_turned_on), unless_empty(dic
 
 
 def instantiated(value: Any) -> Any:
-    """With each `_target_` in it built. Hydra's `instantiate` would also resolve a stored model's interpolations."""
+    """Build each `_target_` in a nested value.
+
+    Hydra's `instantiate` is avoided, since it would also resolve interpolations in a stored model's settings.
+    """
     if isinstance(value, list):
         return [*map(instantiated, value)]
     if not isinstance(value, dict):
@@ -99,7 +102,7 @@ def instantiated(value: Any) -> Any:
 
 
 def imported(target: str) -> Callable[..., Any]:
-    """Its module is installed, or in the working folder."""
+    """Import `target`, whose module is either installed or in the working folder."""
     sys.path.append(folder := str(Path.cwd()))
     try:
         found = pkgutil.resolve_name(target)
@@ -109,7 +112,7 @@ def imported(target: str) -> Callable[..., Any]:
         del sys.path[len(sys.path) - 1 - sys.path[::-1].index(folder)]
     if not callable(found):
         raise UserError(f"{target} is not a class; write {TARGET}=MODULE.CLASS")
-    source_digest(found)  # now, before its file can change
+    source_digest(found)  # Cache the digest now, before the source file can change.
     return found
 
 
@@ -124,20 +127,20 @@ def _import_advice(target: str) -> str:
 
 
 def code_of(settings: Any) -> dict[str, str]:
-    """The digest of each class that the settings name, if it has one."""
+    """Return the source digest of each class that the settings name, for those that have one."""
     digests = {target: source_digest(imported(target)) for target in sorted(targets_in(settings))}
     return {target: digest for target, digest in digests.items() if digest}
 
 
 def require_same_code(settings: Any, stored: Mapping[str, str], source: object, remedy: str = "") -> None:
-    """Trained weights are wrong under other code, even where their shapes still fit."""
+    """Refuse a class that has been edited since training. Its weights would be wrong, even if their shapes fit."""
     if edited := [target for target, digest in code_of(settings).items() if stored.get(target, digest) != digest]:
         advice = "Restore that code, and give the new version a name of its own"
         raise UserError(f"{some(edited)} has been edited since {source} was trained. {advice}{remedy}")
 
 
 def targets_in(settings: Any) -> Iterator[str]:
-    """At any depth of plain settings."""
+    """Yield every `_target_` at any depth of nested dicts and lists."""
     if isinstance(settings, Mapping):
         yield from [str(settings[TARGET])] if TARGET in settings else []
         settings = list(settings.values())
@@ -146,15 +149,16 @@ def targets_in(settings: Any) -> Iterator[str]:
 
 
 def modules_of(settings: Any) -> set[str]:
-    """To trust for a stored model, where the user has named the same classes in these settings."""
+    """Return the modules of the classes that the user's settings name. A stored model is trusted to use them too."""
     targets = set(targets_in(settings))
     return {target.rpartition(".")[0] for target in targets} | {imported(target).__module__ for target in targets}
 
 
 def require_trusted(settings: Any, trust: Collection[str] | str, source: object) -> None:
-    """For stored settings, which anyone may have written. Only trusted modules are imported.
+    """Refuse stored settings, which anyone may have written, if they name a class outside the trusted modules.
 
-    The class must also be defined in one, or `mine.os.system` would pass wherever `mine` imports `os`.
+    Only trusted modules are imported. The class must also be defined in one, or `mine.os.system` would pass wherever
+    `mine` imports `os`.
     """
     modules = [name.removesuffix(".py") for name in ([trust] if isinstance(trust, str) else trust)]
 

@@ -1,4 +1,4 @@
-"""Frames at one rate as frames at another."""
+"""Resampling frames from one frame rate to another."""
 
 import math
 
@@ -8,10 +8,10 @@ import numpy as np
 def regridded(
     values: np.ndarray, seconds: float, frames: int, frame_seconds: float, first_centre: float | None = None
 ) -> np.ndarray:
-    """(frames that are `seconds` apart, columns) -> (frames, columns), in float32.
+    """Resample (frames that are `seconds` apart, columns) to (frames, columns), in float32.
 
     Finer frames are interpolated linearly. A coarser one takes a triangular mean, so that it misses no short sound.
-    Both kinds start at time 0, unless `first_centre` gives the time of the middle of the first value.
+    Input and output both start at time 0, unless `first_centre` gives the time of the first input frame's middle.
     """
     first_centre = seconds / 2 if first_centre is None else first_centre
     places = (((np.arange(frames) + 0.5) * frame_seconds - first_centre) / seconds).round(6).clip(0, len(values) - 1)

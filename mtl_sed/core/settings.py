@@ -45,13 +45,13 @@ class Settings(BaseModel):
 
 
 class OpenSettings(Settings):
-    """Settings that pass some keys beyond their own fields on to another class. They are in `extra`."""
+    """Settings that accept some keys beyond their own fields, and keep them in `extra` for another class."""
 
     model_config = ConfigDict(extra="allow")
 
     @classmethod
     def passes_on(cls, key: str, values: Mapping[str, Any]) -> bool:
-        """By default every key, once `_target_` names a class to take them."""
+        """Return whether an extra key is accepted. By default all are, if `_target_` names a class to take them."""
         return TARGET in values
 
     @property
@@ -81,7 +81,7 @@ class OpenSettings(Settings):
 
 
 def dotted(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """The values at any depth, by keys such as `model.features.hop`."""
+    """Flatten nested settings into one dict, with keys such as `model.features.hop`."""
     flat: dict[str, Any] = {}
     for name, value in settings.items():
         flat |= dotted(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {f"{prefix}{name}": value}
@@ -89,7 +89,7 @@ def dotted(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def models_at(annotation: Any, keys: Sequence[str]) -> Iterator[type[Settings]]:
-    """The models that may stand under these keys: several, where there is a union."""
+    """Yield the settings classes that can appear under this path of keys. A union gives several."""
     if get_origin(annotation) is dict:
         return
     for member in get_args(annotation):
@@ -102,12 +102,12 @@ def models_at(annotation: Any, keys: Sequence[str]) -> Iterator[type[Settings]]:
 
 
 def _describe(problem: Any, values: Any, model: type[Settings] | None) -> str:
-    """With the `model` of typed settings, an unknown key gets advice."""
+    """Turn a pydantic error into a message. If `model` is given, an unknown key also gets a suggestion."""
     keys, siblings = [], {}
     for key in problem["loc"]:
         if isinstance(values, dict):
             if key not in values and key in (*map(values.get, TAGS), WRITTEN):
-                continue  # the member of a union, which pydantic puts in the path
+                continue  # This is not a key but a union member's tag, which pydantic puts in the path.
             siblings, values = values, values.get(key)
         keys.append(str(key))
     name = ".".join(keys)
@@ -120,7 +120,10 @@ def _describe(problem: Any, values: Any, model: type[Settings] | None) -> str:
 
 
 def _instead(model: type[Settings], keys: Sequence[str], siblings: dict[str, Any]) -> str:
-    """The choice that has the key, or else the nearest key. One that is not among `siblings` needs Hydra's +."""
+    """Suggest a fix for an unknown key: the config option that has that key, or else the most similar key.
+
+    A suggested key that is not among `siblings` gets Hydra's + prefix.
+    """
     *parents, key = keys
     members = list(models_at(model, parents))
     known: list[str] = []

@@ -12,13 +12,13 @@ from typing import Any
 
 @cache
 def source_digest(made: Any) -> str | None:
-    """Of its definition, and of the statements in its file that it depends on. Comments and layout do not count.
+    """Return a digest of a class's definition, and of the statements in its file that it depends on.
 
-    It is taken once, since the file may be edited while the class stays as it was imported. It is None for a class of
-    an installed library, or one without a source.
+    Comments and layout do not count. The digest is cached, since the file may be edited while the class stays as it was
+    imported. It is None for a class of an installed library, or one without a source.
     """
     try:
-        # A notebook's classes have no file, but their methods do: their cell.
+        # A notebook's classes have no source file, but their methods lead to the cell that defines them.
         methods = [member for member in vars(made).values() if inspect.isfunction(member)]
         anchor = next(iter(methods), made) if made.__module__ == "__main__" else made
         if Path(inspect.getfile(anchor)).is_relative_to(sysconfig.get_path("purelib")):
@@ -43,7 +43,7 @@ def _defined_by(statement: ast.stmt) -> Iterator[str]:
 
 
 def _plain(node: Any) -> Any:
-    """Without docstrings, and without the empty fields in which versions of Python differ."""
+    """Convert a syntax tree to plain values, without docstrings or the empty fields that vary by Python version."""
     if isinstance(node, list):
         return [_plain(each) for each in node if not _is_docstring(each)]
     if not isinstance(node, ast.AST):

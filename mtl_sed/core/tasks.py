@@ -28,17 +28,18 @@ class Task:
     """
 
     classes: Sequence[str]
-    has_frames = True  # It marks classes in each frame, and not only in the clip.
+    has_frames = True  # Whether classes are marked in each frame, and not only for the whole clip.
     is_exclusive = False  # Exactly one class holds at a time, so the branch ends in a softmax.
     is_kept = False  # The detector keeps its branch. Other tasks only help training.
-    masks_unknown = False  # Its targets heed `clip.unknown`. Otherwise frames where any class is unknown are masked.
+    # Whether the task handles `clip.unknown` itself. If not, every frame in which any class is unknown is masked.
+    masks_unknown = False
 
     def frame_target(self, clip: Clip, frames: int, frame_seconds: float) -> np.ndarray | None:
-        """(frames, classes)."""
+        """Return the clip's target for each frame, (frames, classes)."""
         return None
 
     def clip_target(self, clip: Clip) -> np.ndarray | None:
-        """(classes,)."""
+        """Return the target for the whole clip, (classes,)."""
         return None
 
     @classmethod
@@ -52,7 +53,7 @@ class Task:
 
 
 def frames_of(event: Event | SoftLabel, frame_seconds: float) -> slice:
-    """Each edge goes to the nearest frame boundary, and no event is shorter than a frame."""
+    """Return an event's frames. Each edge is rounded to the nearest frame boundary, and at least one frame is kept."""
     first, stop = round(event.onset / frame_seconds), round(event.offset / frame_seconds)
     if first == stop:
         first = int((event.onset + event.offset) / 2 / frame_seconds)
@@ -66,14 +67,17 @@ def frames_touched(onset: float, offset: float, frame_seconds: float, margin: in
 
 
 def _hidden(clip: Clip, columns: Mapping[str, int]) -> Iterator[tuple[float, float, list[int]]]:
-    """Each unknown stretch, with the columns of the classes that it hides."""
+    """Yield each unknown stretch's onset and offset, and the columns of the classes that are unknown in it."""
     for each in clip.unknown:
         labels = columns if each.label is None else columns.keys() & {each.label}
         yield each.onset, each.offset, [columns[label] for label in labels if each.hides(label)]
 
 
 def _settled(target: np.ndarray, soft: np.ndarray, is_hidden: np.ndarray) -> np.ndarray:
-    """`soft` is NaN where there is no soft label. What is marked as present is known, wherever it lies."""
+    """Lay the soft labels over the target, and set it to NaN where `is_hidden`, unless the class is marked present.
+
+    `soft` is NaN where there is no soft label.
+    """
     target = np.where(np.isnan(soft), target, soft)
     target[is_hidden & (target <= PRESENT_ABOVE)] = np.nan
     return target
@@ -96,7 +100,7 @@ class _OfLabels(Task):
         return target
 
     def _tagged(self, clip: Clip, labels: Iterable[str] | None) -> np.ndarray | None:
-        """A class that is unknown anywhere in the clip may be in it."""
+        """Return the clip's target. A class that is unknown anywhere in the clip is NaN, unless marked present."""
         if (target := self._marked(labels)) is None or not (clip.soft or clip.unknown):
             return target
         soft, is_hidden = np.full_like(target, np.nan), np.zeros(target.shape, bool)
@@ -177,7 +181,8 @@ class Boundaries(Task):
             columns = np.broadcast_to(first + np.arange(2)[:, None], near.shape)
             with np.errstate(invalid="ignore"):  # NaN is meant to spread.
                 np.maximum.at(target, (near[inside], columns[inside]), heights[inside].astype(np.float32))
-        # An edge inside an unknown stretch would reach beyond it, and it would be an edge of any class too.
+        # An edge inside an unknown stretch would spread up to REACH frames beyond it, and would also count in the two
+        # columns for any class.
         for onset, offset, hidden in _hidden(clip, self.columns):
             edges = [first + edge for first in (0, *hidden) for edge in (0, 1)] if hidden else []
             target[frames_touched(onset, offset, frame_seconds, self.REACH), edges] = np.nan
@@ -211,5 +216,5 @@ BUILT_IN_TASKS: dict[str, type[Task]] = {
 
 
 def built_in_specs(classes: Mapping[str, Sequence[str]]) -> dict[str, TaskSpec]:
-    """From each task's name and its classes."""
+    """Return the specs of built-in tasks, given each task's name and classes."""
     return {task: BUILT_IN_TASKS[task].spec_for(labels) for task, labels in classes.items()}

@@ -8,7 +8,7 @@ from concurrent.futures import Executor, Future
 def ahead[Item, Result](
     pool: Executor, function: Callable[[Item], Result], items: Iterable[Item], most: int
 ) -> Iterator[Result]:
-    """An ordered map that holds at `most` so many results that nobody has asked for."""
+    """Map `function` over the items in the pool, in order, at most `most` items ahead of the consumer."""
     waiting: deque[Future[Result]] = deque()
     for item in items:
         waiting.append(pool.submit(function, item))

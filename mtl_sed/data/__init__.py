@@ -1,1 +1,1 @@
-"""From a corpus's clips to batches."""
+"""Turning a corpus's clips into batches."""

@@ -25,7 +25,7 @@ from mtl_sed.nn.fast.mels import FastMelMagnitudes
 
 CACHE_VERSION = 3  # raise it when an entry's content changes
 STORED = np.dtype(np.float16)
-CLIPS_A_READING = 64  # of one file
+CLIPS_A_READING = 64  # the most clips of one file that are decoded in one go
 READINGS_AHEAD = 3  # for each core
 
 
@@ -36,13 +36,13 @@ class CachedRows:
 
     @property
     def rows(self) -> np.ndarray:
-        """Mapped anew on each use. Pages of a lasting map would add up in the resident memory that schedulers limit."""
+        """Map the file anew. A lasting map's pages would add up in the resident memory that schedulers limit."""
         return np.memmap(self.path, STORED, "r", shape=self.shape)
 
 
 @dataclass(frozen=True)
 class CachedMels(CachedRows):
-    """Its rows are (bands, frames)."""
+    """Cached mels, with a row of (bands, frames) for each clip."""
 
     seconds: np.ndarray  # (clips,) before padding or cutting
     moments: np.ndarray  # (3, bands): the count, sum and sum of squares of decibels, without padding
@@ -55,7 +55,7 @@ def cached_mels(clips: Sequence[Clip], settings: FeatureSettings, cache_dir: Pat
 
 
 def entry_path(kind: str, clips: Sequence[Clip], method: str, cache_dir: Path) -> Path:
-    """Named by the clips' audio, and by the `method` that turns it into rows."""
+    """Return an entry's path, named by a hash of the clips' audio and of the `method` that turns it into rows."""
     audio = digests_of((clip.audio for clip in clips), cache_dir)
     spans = "".join(f"{on_channel(audio[c.audio], c.channel)} {c.start} {c.end}\n" for c in clips)
     return cache_dir / kind / f"{hashlib.sha256(f'{CACHE_VERSION} {method} {spans}'.encode()).hexdigest()[:32]}.f16"
@@ -64,7 +64,10 @@ def entry_path(kind: str, clips: Sequence[Clip], method: str, cache_dir: Path) -
 def ensure_entry(
     path: Path, cache_dir: Path, build: Callable[[BinaryIO], Mapping[str, Any] | None], keys: Sequence[str] = ()
 ) -> dict[str, np.ndarray]:
-    """An entry that is missing or damaged is built. `build` writes the rows, and gives any summary of these `keys`."""
+    """Build the entry if it is missing or damaged, and return its summary.
+
+    `build` writes the rows, and returns a summary that has these `keys`, or None if there are no keys.
+    """
     summary_path = path.with_suffix(".npz")
 
     def stored() -> dict[str, np.ndarray] | None:
@@ -88,14 +91,14 @@ def ensure_entry(
 
 
 def readings_of(clips: Sequence[Clip]) -> list[list[int]]:
-    """The indices of clips that follow one another in a file, and so are decoded in one go."""
+    """Group the indices of consecutive clips of one file and channel, so that each group is decoded in one go."""
     sounds = [(clip.audio, clip.channel) for clip in clips]
     by_file = (list(indices) for _, indices in groupby(range(len(clips)), sounds.__getitem__))
     return [list(reading) for indices in by_file for reading in batched(indices, CLIPS_A_READING)]
 
 
 def band_statistics(entries: Sequence[CachedMels]) -> tuple[np.ndarray, np.ndarray]:
-    """Each band's mean and deviation in decibels."""
+    """Return each band's mean and standard deviation in decibels."""
     count, total, squares = np.sum([entry.moments for entry in entries], axis=0)
     mean = total / count
     # A band that is silent throughout training must not amplify whatever it meets later.

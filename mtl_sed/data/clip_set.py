@@ -35,7 +35,7 @@ class FrameGrid(NamedTuple):
 
     frames: int
     seconds: float
-    stride: int  # input frames to each
+    stride: int  # input frames per output frame
 
     @classmethod
     def of(cls, model: NetworkSettings) -> "FrameGrid":
@@ -107,7 +107,7 @@ class ClipSet(Dataset[Batch]):
         return {clip.name: float(seconds) for clip, seconds in zip(self.clips, self.seconds, strict=True)}
 
     def in_order(self, size: int = SCORING_BATCH) -> list[range]:
-        """The indices of batches that hold every clip once."""
+        """Return the indices of consecutive batches that hold every clip once."""
         return [range(first, min(first + size, len(self))) for first in range(0, len(self), size)]
 
     def has_targets(self, task: Task) -> bool:
@@ -127,7 +127,7 @@ class ClipSet(Dataset[Batch]):
 
 
 def _stack(task: Task, targets: Sequence[np.ndarray | None], shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
-    """The values, and where they are known."""
+    """Stack the clips' targets. Return their values, with 0 where unknown, and the mask of known values."""
     values = np.full((len(targets), *shape), np.nan, np.float32)
     for row, target in zip(values, targets, strict=True):
         if target is not None:

@@ -14,13 +14,14 @@ from mtl_sed.core.features import frames_covering
 from mtl_sed.data.clip_set import ClipSet
 from mtl_sed.data.feeds import Feed
 
-STREAM = 2**16  # of random numbers, apart from the sampler's
+STREAM = 2**16  # keeps the crops' random numbers separate from the sampler's
 
 
 class Crops:
-    """Each clip moves by up to half its length into the audio before or after it, in whole frames.
+    """Shifts each clip by up to half its length into the audio before or after it, in whole frames.
 
-    A clip with labels for the whole of it, such as tags, stays where it is. A scene holds for its neighbours too.
+    A clip with clip-level labels, such as tags, is not shifted. A scene is no obstacle, since it holds for the
+    neighbouring clips too.
     """
 
     def __init__(self, clips: ClipSet, clip_seconds: float, seed: int) -> None:
@@ -37,13 +38,16 @@ class Crops:
             self.is_continued[index] = adjoins and is_alike
 
     def __call__(self, feed: Feed, batches: Iterable[list[int]], first: int) -> Iterator[Batch]:
-        """`first` is the number of the first batch in the run, from which its crops follow."""
+        """Yield the cropped batches. `first` is the first batch's number in the run, which seeds the crops."""
         asked, drawn = tee(map(self._drawn, batches, count(first)))
         for both, (_, shifts) in zip(feed(indices for indices, _ in asked), drawn, strict=True):
             yield _moved(both, torch.from_numpy(shifts).to(both.mels.device, non_blocking=True), self.span)
 
     def _drawn(self, indices: list[int], number: int) -> tuple[list[int], np.ndarray]:
-        """The clips followed by their neighbours, and the shifts. No crop goes past an end of its recording."""
+        """Draw a shift for each clip, which never takes it past an end of its recording.
+
+        Return the clips' indices followed by those of the neighbours that they move towards, and the shifts.
+        """
         own = np.array(indices)
         shifts = np.random.default_rng([self.seed, STREAM, number]).integers(self.span, size=len(own)) - self.span // 2
         earliest = np.where(self.is_continued[own - 1], -self.span, 0)
@@ -53,7 +57,7 @@ class Crops:
 
 
 def _moved(both: Batch, shifts: Tensor, span: int) -> Batch:
-    """The first half of the batch has the clips, and the second half the neighbours that they move towards."""
+    """Return the shifted clips. The first half of `both` has the clips, and the second half their neighbours."""
     clips = len(shifts)
 
     def moved(values: Tensor, axis: int, each: int = 1) -> Tensor:

@@ -19,7 +19,7 @@ from mtl_sed.nn.encoder import FrozenEncoder
 def cached_frames(
     clips: Sequence[Clip], seconds: np.ndarray, encoder: FrozenEncoder, cache_dir: Path, title: str
 ) -> CachedRows:
-    """Its rows are (frames, features). `seconds` are the clips' lengths."""
+    """Return the encoder's cached frames, (frames, features) for each clip. `seconds` are the clips' lengths."""
     frozen = encoder.spec.frozen_part
     framing = encoder.sample_rate, encoder.clip_samples, encoder.frames, encoder.frame_seconds
     path = entry_path("encoded", clips, json.dumps([frozen, code_of(frozen), framing], sort_keys=True), cache_dir)

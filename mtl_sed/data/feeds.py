@@ -18,7 +18,7 @@ READERS = 4
 
 
 def feed_for(clips: ClipSet, device: torch.device) -> Feed:
-    """A CPU has no core to spare for reading ahead."""
+    """Choose how batches reach the device. On a CPU they are read on demand, as no core is free to read ahead."""
     if device.type != "cuda":
         return partial(map, clips.__getitem__)
     size = len(clips) * sum(tensor.nbytes for tensor in clips[[0]].tensors())
@@ -60,7 +60,7 @@ class Resident:
 
 
 def _pinned(tensor: Tensor, device: torch.device) -> Tensor:
-    """A copy from other memory would make the host wait for the GPU."""
+    """Pin the tensor for a GPU, since a copy from unpinned memory would make the host wait."""
     if device.type != "cuda":
         return tensor
     with torch.cuda.device(device):

@@ -16,7 +16,10 @@ from mtl_sed.distributed import ranks
 
 
 class TrainingLoader:
-    """Every rank gets the whole batch. Lightning sets the sampler's epoch, and resumes within one by `state_dict`."""
+    """Yields training batches, whole on every rank.
+
+    Lightning sets the sampler's epoch, and resumes within an epoch through `state_dict`.
+    """
 
     def __init__(self, clips: ClipSet, sampler: QuotaSampler, feed: Feed, crops: Crops | None) -> None:
         self.clips = clips
@@ -33,12 +36,12 @@ class TrainingLoader:
         return self._batches()
 
     def _batches(self) -> Iterator[Batch]:
-        """The epoch is read with the first batch, since Lightning sets it after it has asked for the iterator."""
+        """Yield the epoch's batches. The epoch is read lazily, since Lightning sets it after calling `__iter__`."""
         indices, first = self.sampler.batches(self._dealt), self.sampler.epoch * len(self) + self._dealt
         for batch in self.crops(self.feed, indices, first) if self.crops else self.feed(indices):
             self._dealt += 1
             yield batch
-        self.sampler.set_epoch(self.sampler.epoch + 1)  # for a loop of the user's own
+        self.sampler.set_epoch(self.sampler.epoch + 1)  # A user's own loop may never call `set_epoch`.
 
     def state_dict(self) -> dict[str, Any]:
         return {"dealt": self._dealt}
@@ -48,9 +51,9 @@ class TrainingLoader:
 
 
 class ScoringLoader:
-    """Ranks take whole batches in turn, so that a clip is scored beside the same clips on any number of them.
+    """Gives whole batches to the ranks in turn, so that a batch holds the same clips for any number of ranks.
 
-    Lightning needs as many batches on each rank, so a rank that is one short repeats the first.
+    Lightning needs the same number of batches on each rank, so a rank that is one short repeats the first batch.
     """
 
     def __init__(self, clips: ClipSet, batch_size: int, feed: Feed) -> None:

@@ -23,12 +23,12 @@ from mtl_sed.datasets.corpus import Corpus, Source, require_scorable
 from mtl_sed.nn.encoder import FrozenEncoder
 from mtl_sed.nn.network import Network
 
-FEWEST_TAGS = 10  # of each class, for clip scores that can be trusted to silence it
-SCORED_FOR_ONE_TRAINED = 4  # clips, in the same memory
+FEWEST_TAGS = 10  # of each class, before its clip scores are trusted to suppress its frame scores
+SCORED_FOR_ONE_TRAINED = 4  # A scoring batch can hold this many times the clips of a training batch in the same memory.
 
 
 def require_trainable(corpus: Corpus, quotas: Mapping[LabelKind, int]) -> list[Source]:
-    """The sources that batches draw on."""
+    """Return the training sources that batches draw on. Refuse a corpus with no labels to train or test on."""
     require_scorable(corpus.test, "test")
     drawn = [source for source in corpus.training if source.clips and quotas.get(source.kind)]
     if not any(clip.present for source in drawn for clip in source.clips):
@@ -38,7 +38,11 @@ def require_trainable(corpus: Corpus, quotas: Mapping[LabelKind, int]) -> list[S
 
 
 def tags_suffice(sources: Sequence[Source], classes: Sequence[str]) -> bool:
-    """Attention weighs each class against the others, so a single class's clip score is only its mean frame score."""
+    """Return whether there are enough tags to train reliable clip scores.
+
+    One class is never enough: attention weighs each class against the others, so a single class's clip score is only
+    its mean frame score.
+    """
     counts = Counter(tag for source in sources for clip in source.clips for tag in clip.tags or ())
     return len(classes) > 1 and all(counts[label] >= FEWEST_TAGS for label in classes)
 
@@ -70,7 +74,8 @@ class CorpusDataModule(LightningDataModule):
         is_tagger = isinstance(next(iter(tasks.values())), Tags)
         self.validation_source = tagged if tagged and is_tagger else corpus.validation
         require_scorable(self.validation_source, "validation")
-        if not corpus.test.files:  # Whole files are scored from their audio, which their reader has decoded.
+        # Whole test files need no cache, since they are scored from their audio.
+        if not corpus.test.files:
             self.test = self._clip_set(corpus.test)
         self.validation = self._clip_set(self.validation_source)
         self.tag_validation = self._clip_set(tagged) if tagged else None
@@ -108,7 +113,7 @@ class CorpusDataModule(LightningDataModule):
     predict_dataloader = test_dataloader
 
     def _scoring_loader(self, clips: ClipSet) -> ScoringLoader:
-        """A GPU pays for each launch, so it takes as many clips as fit in the memory of a training step."""
+        """Return a loader for scoring. To save kernel launches, a GPU's batches fill a training step's memory."""
         on_gpu = SCORED_FOR_ONE_TRAINED * sum(self.sampler().quotas.values()) * (self._device.type == "cuda")
         return ScoringLoader(clips, max(SCORING_BATCH, on_gpu), feed_for(clips, self._device))
 

@@ -22,11 +22,12 @@ class Sampling(Settings):
     seed: NonNegativeInt
     quotas: dict[LabelKind, NonNegativeInt]
     balance_classes: bool = False
-    event_share: Annotated[float, Field(ge=0, lt=1)] = unless_empty(float)  # the least, of the strongly labelled clips
+    # The smallest share of the sampled strong clips that contain events.
+    event_share: Annotated[float, Field(ge=0, lt=1)] = unless_empty(float)
     random_crops: bool = unless_empty(bool)
 
     def pools(self, clips: Sequence[Clip], kinds: np.ndarray) -> dict[LabelKind, np.ndarray]:
-        """For each kind, the index of each of its clips, as often as a pass takes it."""
+        """Return the clip indices of each label kind, each repeated as often as it is sampled in one pass."""
         pools = {}
         for index, kind in enumerate(LABEL_KINDS):
             pool = np.flatnonzero(kinds == index)
@@ -64,7 +65,7 @@ class QuotaSampler:
         self.epoch = 0 if self.repeats else epoch
 
     def batches(self, first: int = 0) -> Iterator[list[int]]:
-        """Those of the epoch, as indices of clips."""
+        """Yield the epoch's batches from number `first` on, as lists of clip indices."""
         for number in range(self.epoch * len(self) + first, (self.epoch + 1) * len(self)):
             yield [
                 self._clip(kind, position)
@@ -79,7 +80,7 @@ class QuotaSampler:
 
 
 def balancing_repeats(clips: Sequence[Clip]) -> np.ndarray:
-    """How often a pass deals each clip, so that every class gets about as many turns, and every clip at least one."""
+    """Return how often each clip is sampled in a pass: at least once, and so that classes come up about equally."""
     counts = Counter(label for clip in clips for label in clip.present or ())
     if not counts:
         return np.ones(len(clips), int)

@@ -38,7 +38,7 @@ class Outcome:
     folder: Path | None = None
     error: str = ""
     traceback: str = ""
-    is_bug: bool = False  # as opposed to something that the message lets the user mend
+    is_bug: bool = False  # False for an error that the user can fix
     score: float = -math.inf  # on validation; a job that has failed has the worst
 
     @classmethod
@@ -49,7 +49,10 @@ class Outcome:
 
 
 def run_in_children(target: str, calls: Sequence[tuple[Any, ...]], environment: Mapping[str, str]) -> Outcome:
-    """Call `module:function` with each tuple, all at once. Gives the first failure, or else the first's outcome."""
+    """Call `module:function` once with each tuple of arguments, in parallel processes.
+
+    Return the first failure, or else the outcome of the first call.
+    """
     children: dict[Connection, Any] = {}
     with stopping.deferred():
         context = _server(target.partition(":")[0])
@@ -90,7 +93,11 @@ def _await(children: Mapping[Connection, Any]) -> Outcome:
 
 
 def _is_orphan() -> bool:
-    """From Python 3.14 on, a fork server stands between a process and its starter. joblib gives no sentinel."""
+    """Return whether the process that started this one has ended.
+
+    From Python 3.14 on, the direct parent may be a fork server, so the starter's sentinel is asked instead. joblib
+    gives no sentinel, so its workers compare process ids.
+    """
     if not (starter := multiprocessing.parent_process()):
         return False
     return starter.pid != os.getppid() if starter.sentinel is None else not starter.is_alive()
@@ -127,7 +134,7 @@ def _server(module: str) -> Any:
 
 
 def _serve(target: str, arguments: tuple[Any, ...], environment: Mapping[str, str], pipe: Connection) -> None:
-    gc.freeze()  # What the server has imported lasts, so collections need not go through it.
+    gc.freeze()  # The server's imports are never freed, so garbage collection can skip them.
     tqdm.set_lock(threading.RLock())  # Its default is a semaphore, which a killed process leaks.
     outlast_readers()
     os.environ.clear()

@@ -17,7 +17,7 @@ RETRY_SECONDS = 0.5
 
 
 def visible_gpus() -> list[str]:
-    """As CUDA_VISIBLE_DEVICES names them."""
+    """Return the visible GPUs, named as in CUDA_VISIBLE_DEVICES."""
     if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return [name for part in listed.split(",") if (name := part.strip()) not in ("", "-1")]
     import torch
@@ -26,14 +26,17 @@ def visible_gpus() -> list[str]:
 
 
 def jobs_that_fit(devices: object, jobs_per_gpu: object) -> int:
-    """Side by side. Any `trainer.devices` but a positive number takes the machine, or is refused by its job."""
+    """Return how many jobs can run at once.
+
+    That is 1 unless `trainer.devices` is a positive number: any other value takes the whole machine, or is invalid.
+    """
     turns = jobs_per_gpu if isinstance(jobs_per_gpu, int) else 1
     return max(1, len(visible_gpus()) // devices * turns) if isinstance(devices, int) and devices > 0 else 1
 
 
 @contextmanager
 def claimed_gpus(count: int, jobs_per_gpu: int = 1) -> Iterator[list[str]]:
-    """Wait until this many have a free place, and take the emptiest ones. A killed job's locks go with it."""
+    """Wait until `count` GPUs have a free slot, and lock the least used ones. Killing a job releases its locks."""
     gpus = visible_gpus()
     if count > len(gpus):
         raise UserError(f"trainer.devices asks for {count} GPUs, and {len(gpus)} are visible")

@@ -42,7 +42,7 @@ def taking(place: Place) -> Iterator[None]:
 
 
 def places_to_fill(nodes: int, ranks_per_node: int) -> list[Place]:
-    """One, if a launcher has started a process for each rank, or else all those of this node."""
+    """Return the ranks that this process must run: one if a launcher started a process per rank, else its node's."""
     env, size = os.environ, nodes * ranks_per_node
     wanted = f"trainer.devices={ranks_per_node} and trainer.num_nodes={nodes}"
     if "TORCHELASTIC_RUN_ID" in env:
@@ -67,5 +67,5 @@ def places_to_fill(nodes: int, ranks_per_node: int) -> list[Place]:
 
 
 def leads() -> bool:
-    """Whether this is the first of the copies of the command that a launcher has started."""
+    """Return whether this is the first of the copies of the command that a launcher has started."""
     return not any(int(os.environ.get(name, 0)) for name in ("RANK", "NODE_RANK", "SLURM_PROCID"))

@@ -10,14 +10,14 @@ from mtl_sed.distributed import stopping
 
 
 class PatientPool(LokyBackend):
-    """When a sweep is stopped, its jobs save their step. joblib's own pool would kill them."""
+    """A pool that lets its jobs save a checkpoint when a sweep is stopped. joblib's own pool would kill them."""
 
     def configure(self, *arguments: Any, **options: Any) -> int:
         # If a signal ended an idle worker, the pool would count as broken, and kill the others.
         return super().configure(*arguments, initializer=stopping.become_worker, **options)
 
     def abort_everything(self, ensure_ready: bool = True) -> None:
-        """A second Ctrl-C ends the wait."""
+        """Ask the workers to stop, and wait for them. A second Ctrl-C ends the wait."""
         try:
             for worker in multiprocessing.active_children():
                 worker.terminate()
@@ -27,5 +27,5 @@ class PatientPool(LokyBackend):
 
 
 def use_patient_pool() -> None:
-    """Hydra asks for the pool by this name, whatever its settings say."""
+    """Register the pool as "loky", since Hydra asks for that backend whatever its settings say."""
     joblib.register_parallel_backend("loky", PatientPool)

@@ -1,4 +1,4 @@
-"""Imported by the fork server alone: what each job would otherwise load on first use."""
+"""Loads in advance what each job would otherwise load on first use. Only the fork server imports this module."""
 
 import matplotlib.backends.backend_agg  # noqa: F401
 import numba

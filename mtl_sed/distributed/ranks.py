@@ -1,6 +1,6 @@
 """The processes that train one network together. In a single process, each function here changes nothing.
 
-Ranks take the rows of a batch in turn, which deals every label kind as evenly as it can be.
+Ranks take the rows of a batch in turn, which spreads every label kind over them as evenly as possible.
 """
 
 import re
@@ -34,7 +34,8 @@ def joined(store: dist.Store, rank: int, size: int, device: torch.device) -> Ite
     try:
         yield
         dist.barrier(_host_group())
-    except (UserError, OSError, Stopped):  # after others, a rank may be in a collective that this one never enters
+    # Only these errors leave the group. After others, another rank may be in a collective that this one never enters.
+    except (UserError, OSError, Stopped):
         _leave()
         raise
     except RuntimeError as error:
@@ -47,7 +48,7 @@ def joined(store: dist.Store, rank: int, size: int, device: torch.device) -> Ite
 
 
 def _leave() -> None:
-    """Or the groups' threads abort the process as it exits."""
+    """Destroy the process groups, whose threads would otherwise abort the process as it exits."""
     # The threads need the GIL to let go of their last tensors, and torch 2.6 holds it while it waits for them to end.
     time.sleep(SETTLING_SECONDS)
     _host_groups.clear()
@@ -55,7 +56,10 @@ def _leave() -> None:
 
 
 def _host_group() -> Any:
-    """For Python values, which need not wait for a GPU. It is made on first use where Lightning joined the ranks."""
+    """Return the Gloo group for exchanging Python values, which need not wait for a GPU.
+
+    It is made on first use, since Lightning may have joined the ranks without calling `joined`.
+    """
     if dist.group.WORLD not in _host_groups:
         _host_groups[dist.group.WORLD] = dist.new_group(backend="gloo", timeout=PATIENCE)
     return _host_groups[dist.group.WORLD]
@@ -70,12 +74,12 @@ def index() -> int:
 
 
 def own() -> slice:
-    """This rank's share of a batch or a list."""
+    """Return the slice that picks this rank's share of a batch or a list."""
     return slice(index(), None, count())
 
 
 def from_each[Value](value: Value) -> list[Value]:
-    """Every rank's value, in the order of the ranks."""
+    """Return every rank's value, in the order of the ranks."""
     if count() == 1:
         return [value]
     values: list[Any] = [None] * count()
@@ -84,7 +88,7 @@ def from_each[Value](value: Value) -> list[Value]:
 
 
 def highest(*values: int) -> list[int]:
-    """Each value's maximum over the ranks, so that all of them take the same decision."""
+    """Return each value's maximum over the ranks, so that all ranks take the same decision."""
     if count() == 1:
         return list(values)
     maxima = torch.tensor(values)
@@ -93,7 +97,7 @@ def highest(*values: int) -> list[int]:
 
 
 def on_first[Value](action: Callable[[], Value]) -> Value:
-    """The first rank acts while the others wait. All of them get its result, or its message for the user."""
+    """Run `action` on the first rank while the others wait. Every rank gets its result, UserError or OSError."""
     if count() == 1:
         return action()
     message: list[Any] = [None, None]
@@ -109,12 +113,12 @@ def on_first[Value](action: Callable[[], Value]) -> Value:
 
 
 def summed(values: Tensor) -> Tensor:
-    """Over the ranks, with gradients."""
+    """Sum a tensor over the ranks, with gradients."""
     return values if count() == 1 else _Sum.apply(values)
 
 
 def gathered(share: Tensor, rows: int) -> Tensor:
-    """The whole batch, from each rank's share, for a loss that every rank then computes alike."""
+    """Put the whole batch together from each rank's share, so that every rank computes the same loss."""
     return share if count() == 1 else _Gather.apply(share, rows)
 
 

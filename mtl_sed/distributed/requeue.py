@@ -23,7 +23,7 @@ def exiting_when_stopped() -> Iterator[None]:
             stopping.raise_if_received()
             yield
         except stopping.Stopped as stop:
-            if leads() and not stopping.is_worker():  # A sweep speaks for its workers.
+            if leads() and not stopping.is_worker():  # A sweep's main process reports for its workers.
                 log.warning("Stopped by %s. The same command goes on from the last checkpoint.", stop.signal.name)
                 if stop.signal in stopping.SCHEDULER_WARNINGS and (job := os.environ.get("SLURM_JOB_ID")):
                     _requeue(job)

@@ -19,7 +19,7 @@ class Stopped(BaseException):
 
 
 def received() -> int:
-    """The first signal so far, or 0."""
+    """Return the number of the first signal received so far, or 0."""
     return _received[0] if _received else 0
 
 
@@ -33,7 +33,7 @@ def is_worker() -> bool:
 
 
 def become_worker() -> None:
-    """For a process of a sweep's pool. A signal between its jobs is only noted, and stops all later ones."""
+    """Set up a worker of a sweep's pool. A signal between its jobs is only recorded, and stops all later jobs."""
     global _is_worker
     _is_worker = True
     for number in SIGNALS:
@@ -42,7 +42,7 @@ def become_worker() -> None:
 
 @contextmanager
 def at_once() -> Iterator[None]:
-    """A signal raises Stopped. Later ones leave the cleaning up in peace."""
+    """Make the first signal in the block raise Stopped. Later ones, except a second Ctrl-C, let the clean-up finish."""
     if not _is_worker:
         _received.clear()
     with _listening(patient=False):
@@ -51,7 +51,7 @@ def at_once() -> Iterator[None]:
 
 @contextmanager
 def deferred() -> Iterator[None]:
-    """A signal is only noted, for the code inside to act on."""
+    """Only record signals in the block, for its code to act on. A second Ctrl-C still raises Stopped."""
     with _listening(patient=True):
         yield
 
@@ -64,7 +64,8 @@ def _listening(patient: bool) -> Iterator[None]:
         if insists or (is_first and not patient):
             raise Stopped(number)
 
-    heard = SIGNALS if threading.current_thread() is threading.main_thread() else ()  # Python's rule
+    # Python lets only the main thread set signal handlers.
+    heard = SIGNALS if threading.current_thread() is threading.main_thread() else ()
     before = {number: signal.signal(number, handle) for number in heard}
     try:
         yield

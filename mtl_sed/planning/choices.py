@@ -11,14 +11,14 @@ class Choice(NamedTuple):
 
 
 class Choices:
-    """A value that was given wins. Each rule builds on the values before it, whether they were planned or given."""
+    """Collects the planned settings. A value that the user gave wins, and later rules build on either kind."""
 
     def __init__(self, given: Mapping[str, Any]) -> None:
         self.values = dict(given)
         self.made: dict[str, Choice] = {}
 
     def choose(self, key: str, value: Any, reason: str) -> Any:
-        """The value that the key now has. Only the first one for a key counts."""
+        """Set the key unless it already has a value, and return the value that it now has."""
         if key not in self.values:
             self.values[key], self.made[key] = value, Choice(value, reason)
         return self.values[key]
@@ -29,7 +29,7 @@ def values_of(plan: Mapping[str, Choice]) -> dict[str, Any]:
 
 
 def as_yaml(plan: Mapping[str, Choice], indent: str = "") -> str:
-    """From dotted keys, with each reason as a comment."""
+    """Write the plan's dotted keys as nested YAML, with each reason as a comment."""
     text = ""
     for name in dict.fromkeys(key.split(".")[0] for key in plan):
         if choice := plan.get(name):

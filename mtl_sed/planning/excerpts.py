@@ -19,11 +19,11 @@ SHORTEST_BACKGROUND = 0.25  # of the excerpt
 
 
 class Excerpts(NamedTuple):
-    """Of one class, with a row for each event."""
+    """The excerpts of one class, with a row for each event."""
 
     seconds: np.ndarray  # the whole event's length
     db: np.ndarray  # (events, third octaves), in the middle of the event
-    contrast: np.ndarray  # `db` less that of the nearest stretch that has no event, or NaN if there is none
+    contrast: np.ndarray  # `db` minus that of the nearest stretch without events, or NaN if there is none
 
     @property
     def known_contrast(self) -> np.ndarray:
@@ -59,7 +59,8 @@ def _excerpt(file: Clip, seconds: float, event: Event) -> tuple[float, np.ndarra
         length, centres = min(length, end - start), [middle, (start + end) / 2]
     rate, spans = sample_rate_of(file), [(file.start + centre - length / 2, length) for centre in centres]
     powers = np.array([_band_powers(samples, rate) for samples in read_spans(file.audio, rate, spans, file.channel)])
-    floor = 1e-9 * max(powers[0].max(), 1e-30)  # Below it there is only rounding, or a band that a codec has cut.
+    # Below this floor there is only rounding, or a band that a codec has cut.
+    floor = 1e-9 * max(powers[0].max(), 1e-30)
     during, *beside = 10 * np.log10(powers + floor)
     return event.offset - event.onset, during, during - (beside[0] if beside else np.nan)
 
@@ -71,7 +72,7 @@ def _gaps(taken: Sequence[Interval], seconds: float) -> list[Interval]:
 
 
 def _band_powers(samples: np.ndarray, rate: int) -> np.ndarray:
-    """They do not grow with the excerpt's length."""
+    """Return the power in each third octave, normalised so that it does not grow with the excerpt's length."""
     if len(samples) < 2:
         return np.zeros(len(EDGES_HZ) - 1)
     powers = np.abs(np.fft.rfft((samples - samples.mean()) * np.hanning(len(samples)), norm="forward")) ** 2

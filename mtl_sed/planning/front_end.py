@@ -1,4 +1,4 @@
-"""From a dataset's measures to the settings under `model.features`."""
+"""Choosing the settings under `model.features` from a dataset's measures."""
 
 import math
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ CLIP_FRAMES, FEWEST_CLIP_FRAMES = 156, 16
 
 
 def for_features(data: Measures, given: Mapping[str, Any], stride: int) -> dict[str, Choice]:
-    """The KEYS that are not `given`, which also has `bands`. `stride` is the input frames to each output frame."""
+    """Choose the KEYS that are not `given`. `given` must have `bands`; `stride` is input frames per output frame."""
     choose = (choices := Choices(given)).choose
     low, high = data.band or (0, math.inf)
     found = f"Events stand out from {low:,.0f} to {high:,.0f} Hz" if data.band else "Events stand out in no one band"
@@ -44,7 +44,7 @@ def for_features(data: Measures, given: Mapping[str, Any], stride: int) -> dict[
 
 
 def _frame_seconds(data: Measures) -> tuple[float, str]:
-    """The finest of the limits, at the nearest power of two in milliseconds."""
+    """Return a frame length and its reason: the tightest limit, rounded to a power of two in milliseconds."""
     mean, short, long = map(in_words, (data.mean_event, data.short_event, data.long_event))
     limits = {
         f"a tenth of the mean event, {mean}": data.mean_event / FRAMES_OF_A_MEAN_EVENT,
@@ -59,6 +59,6 @@ def _frame_seconds(data: Measures) -> tuple[float, str]:
 
 
 def _narrowest_band(features: Mapping[str, Any]) -> float:
-    """In Hz. On the mel scale, a band's width is in proportion to its frequency plus 700 Hz."""
+    """Return the lowest mel band's width in Hz. A band's width is in proportion to its frequency plus 700 Hz."""
     lowest, highest = features["lowest_hz"] + 700, features["highest_hz"] + 700
     return 2 * lowest * ((highest / lowest) ** (1 / (features["bands"] + 1)) - 1)

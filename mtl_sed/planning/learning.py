@@ -1,4 +1,4 @@
-"""From a dataset's measures to how it is learnt: the batch, the augmentation and the aim."""
+"""Choosing the training settings from a dataset's measures: batch size, regularisation, augmentation and metric."""
 
 import math
 from collections.abc import Mapping
@@ -40,7 +40,7 @@ class Run(NamedTuple):
 
 
 def for_learning(data: Measures, features: Mapping[str, Any], given: Mapping[str, Any], run: Run) -> dict[str, Choice]:
-    """The keys of PLACEHOLDERS that are not `given`."""
+    """Choose the keys of PLACEHOLDERS that are not `given`."""
     choose = (choices := Choices(given)).choose
     if data.apart_by_level:
         choose("model.any_gain", False, "{!r} and {!r} differ in little but their level".format(*data.apart_by_level))
@@ -50,7 +50,8 @@ def for_learning(data: Measures, features: Mapping[str, Any], given: Mapping[str
     clips = min(max(round(USUAL_CLIPS * CLIP_FRAMES / frames), USUAL_CLIPS), MOST_CLIPS)
     clips = choose("quotas.strong", clips, f"{USUAL_CLIPS} clips, or more if they have under {CLIP_FRAMES} frames")
 
-    turns = max(features["clip_seconds"] / data.timed_seconds, run.event_share / data.events)  # for a clip drawn
+    # `turns` is how often each event is seen, on average, for each clip that is sampled.
+    turns = max(features["clip_seconds"] / data.timed_seconds, run.event_share / data.events)
     passes = min(run.batches * clips * turns, run.epochs) if clips and turns else 0
     can_overfit = passes >= (MANY_WITH_ENCODER if run.has_encoder else MANY_PASSES)
     seen = f"The run sees an event about {rounded(passes):,g} times, which is "
@@ -70,7 +71,7 @@ def for_learning(data: Measures, features: Mapping[str, Any], given: Mapping[str
 
 
 def _augmentation(data: Measures, features: Mapping[str, Any]) -> dict[str, Choice]:
-    """It changes a sound no more than a class varies by itself, so that no event comes to sound like another class."""
+    """Choose augmentation no stronger than a class's own variation, so that no event sounds like another class."""
     band = (pitch(features["highest_hz"]) - pitch(features["lowest_hz"])) / (features["bands"] + 1)
     factor, bands = round(data.length_spread, 2), round(data.pitch_spread / float(band))
     overlap = f"{data.overlapping:.0%} of the events overlap another"

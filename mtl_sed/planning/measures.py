@@ -1,4 +1,4 @@
-"""What the plan knows of a dataset. It comes from the training side alone."""
+"""What the plan knows of a dataset. It comes from the training set alone."""
 
 import math
 from dataclasses import dataclass, replace
@@ -14,24 +14,24 @@ from mtl_sed.io.audio import audio_seconds
 from mtl_sed.planning import traits
 from mtl_sed.planning.excerpts import evenly, read_excerpts, sample_rate_of
 
-MOST_FILES = 2000  # whose headers are read
+MOST_FILES = 2000  # the most files whose headers are read
 
 
 @dataclass(frozen=True)
 class Measures:
-    """The defaults are those of everyday sounds. They stand where no training file has a timed event."""
+    """Statistics of the training set. The defaults suit everyday sounds, and apply if no file has a timed event."""
 
     short_event: float = 0.3  # seconds: a tenth of the events are shorter
     mean_event: float = 1.0
     long_event: float = 5.0  # A tenth are longer.
     long_file: float = 10.0  # A twentieth of the files are longer.
-    uncut_file: float = 0.0  # the longest that has to fit in one clip, such as one with only tags
-    sample_rate: int = 16000  # the highest of the files
-    band: tuple[float, float] | None = None  # Hz
+    uncut_file: float = 0.0  # the longest file that has to fit in one clip, such as one with only tags
+    sample_rate: int = 16000  # the highest rate among the files
+    band: tuple[float, float] | None = None  # Hz: the range in which events stand out from the background
     cut_off: float = math.inf  # Hz: the files hold nothing higher
     events: float = math.inf
     timed_seconds: float = math.inf  # of all files whose events are timed
-    overlapping: float = 0.0  # the share of the events
+    overlapping: float = 0.0  # the share of the events that overlap an earlier one
     length_spread: float = 1.0
     pitch_spread: float = 0.0
     apart_by_level: tuple[str, str] | None = None

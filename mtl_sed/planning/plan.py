@@ -13,7 +13,7 @@ KEYS = (*(FEATURES + key for key in front_end.KEYS), *learning.PLACEHOLDERS)
 
 
 def planned(data: Measures, given: Mapping[str, Any], run: learning.Run) -> dict[str, Choice]:
-    """The KEYS that are not `given`, which also has `model.features.bands`."""
+    """Choose the KEYS that are not `given`. `given` must have `model.features.bands`."""
     features = _features(given)
     plan = front_end.for_features(data, features, run.stride)
     features |= values_of(plan)
@@ -21,7 +21,7 @@ def planned(data: Measures, given: Mapping[str, Any], run: learning.Run) -> dict
 
 
 def placeholders(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Values for the KEYS that are not `given`, until the data have been read: those of everyday sounds."""
+    """Return values to use for the planned KEYS until the data have been read. They suit everyday sounds."""
     features = _features(given)
     for key in (*front_end.KEYS, "bands"):
         value = features.get(key, 1)
@@ -32,7 +32,10 @@ def placeholders(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def with_values(settings: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of a run's nested settings. A dataset that is cut into clips takes their length from the features."""
+    """Return a copy of a run's nested settings, with these `values` set by their dotted keys.
+
+    If the dataset has a `clip_seconds` of its own, it follows that of the features.
+    """
     if f"{FEATURES}clip_seconds" in values and "clip_seconds" in settings["dataset"]:
         values = {**values, "dataset.clip_seconds": values[f"{FEATURES}clip_seconds"]}
     changed = dict(settings)

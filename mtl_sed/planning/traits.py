@@ -1,4 +1,4 @@
-"""What the excerpts tell of the classes: where they sound, how much they vary, and whether level sets them apart."""
+"""What the excerpts say about the classes: their frequencies, their variation, and whether level sets them apart."""
 
 from collections.abc import Collection, Iterable, Mapping
 from itertools import combinations
@@ -7,7 +7,7 @@ import numpy as np
 
 from mtl_sed.planning.excerpts import EDGES_HZ, LONGEST_EXCERPT, Excerpts
 
-FEWEST = 3  # excerpts. With fewer, a class differs from its background at random.
+FEWEST = 3  # excerpts of a class. With fewer, any contrast with the background may be chance.
 LEAST_DB, SHARE_OF_PEAK = 3.0, 1 / 3
 FEWEST_FOR_LEVEL, CLEARLY_APART = 8, 4.0  # excerpts of each class, and deviations between them
 LEAST_DEVIATION_DB = 1.0
@@ -17,11 +17,11 @@ CHANCE_DB = 8.0  # the deviation between two values of a noise's spectrum
 
 
 def telling_band(classes: Collection[Excerpts]) -> tuple[float, float] | None:
-    """In Hz: from the lowest to the highest third octave in which any class stands out. None if none does."""
+    """Return the range in Hz, in whole third octaves, in which any class stands out, or None if none does."""
     contrasts = [excerpts.known_contrast for excerpts in classes]
     groups = [rows for rows in contrasts if len(rows) >= FEWEST]
     if rare := [row for rows in contrasts if len(rows) < FEWEST for row in rows]:
-        groups.append(np.array(rare))  # They are judged together.
+        groups.append(np.array(rare))  # Classes with too few excerpts are judged together.
     stands_out = np.zeros(len(EDGES_HZ) - 1, bool)
     for rows in groups:
         typical = np.median(rows, 0)
@@ -31,7 +31,7 @@ def telling_band(classes: Collection[Excerpts]) -> tuple[float, float] | None:
 
 
 def cut_off(classes: Collection[Excerpts], highest: float) -> float:
-    """In Hz: where both the background and the events fall away, as in resampled or compressed audio.
+    """Return the frequency in Hz at which background and events both fall away, as in resampled or compressed audio.
 
     It may lie a third octave under the `highest` frequency that stands out, since a resampler leaks a faint copy.
     """
@@ -43,12 +43,12 @@ def cut_off(classes: Collection[Excerpts], highest: float) -> float:
 
 
 def length_spread(classes: Collection[Excerpts]) -> float:
-    """The factor by which a typical class's events differ in length."""
+    """Return the factor by which a typical class's events differ in length."""
     return float(np.exp(_typical_deviation(np.log(excerpts.seconds) for excerpts in classes)))
 
 
 def pitch_spread(classes: Collection[Excerpts]) -> float:
-    """How far a typical class's events differ in where they stand out most, on the scale of `pitch`."""
+    """Return how much a typical class's events differ in their most prominent frequency, on the scale of `pitch`."""
     places, centres = pitch(np.sqrt(EDGES_HZ[1:] * EDGES_HZ[:-1])), []
     for seconds, _, contrast in classes:
         # A narrow band of a short excerpt holds few independent values, so its contrast is largely chance.
@@ -61,12 +61,12 @@ def pitch_spread(classes: Collection[Excerpts]) -> float:
 
 
 def pitch(hertz: np.ndarray | float) -> np.ndarray:
-    """In proportion to mels."""
+    """Convert hertz to a scale that is in proportion to mels."""
     return np.log1p(hertz / 700)
 
 
 def apart_by_level_alone(classes: Mapping[str, Excerpts]) -> tuple[str, str] | None:
-    """Two classes that differ clearly in level, and far less in all that a change of gain leaves alone."""
+    """Return two classes that differ clearly in level and far less in any other way, or None if there are none."""
     summaries = {}
     for label, (seconds, db, contrast) in classes.items():
         if len(seconds) >= FEWEST_FOR_LEVEL:
@@ -87,5 +87,5 @@ def _typical_deviation(classes: Iterable[np.ndarray]) -> float:
 
 
 def _deviation(values: np.ndarray) -> np.ndarray:
-    """The standard deviation of a normal distribution with the same quartiles, which a few odd events do not move."""
+    """Estimate the standard deviation from the quartiles, as for a normal distribution, so outliers do not count."""
     return np.subtract(*np.quantile(values, [0.75, 0.25], axis=0)) / 1.349

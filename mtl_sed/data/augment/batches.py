@@ -25,26 +25,28 @@ class Shift(Settings):
         shifts = (torch.randn(clips, 1, device=device) * self.deviation / stride).round().long()
         origins = (torch.arange(frames, device=device) - shifts) % frames
         input_origins = (origins[..., None] * stride + torch.arange(stride, device=device)).flatten(1)
-        discarded = torch.arange(frames * stride, batch.mels.shape[-1], device=device)  # by pooling; they stay put
+        # Pooling discards these last input frames, so they are not shifted.
+        discarded = torch.arange(frames * stride, batch.mels.shape[-1], device=device)
         return _rearranged(batch, torch.cat([input_origins, discarded.expand(clips, -1)], 1), origins)
 
 
 class Stretch(Settings):
     """Play each clip as a loop, from a random place and at a random speed, with its labels."""
 
-    factor: Annotated[float, Field(ge=1, lt=2)]  # the most, either way
+    factor: Annotated[float, Field(ge=1, lt=2)]  # the largest factor by which a clip is sped up or slowed down
 
     def __call__(self, batch: Batch) -> Batch:
         if self.factor == 1:
             return batch
         (clips, frames), stride, device = batch.audible.shape, batch.stride, batch.mels.device
         exponents = 2 * torch.rand(clips, 1, device=device) - 1
-        # A slower clip loses a part, which may be the one that its tags are about.
+        # A slowed clip loses a part, which may hold the sound that it is tagged with, so tagged clips only speed up.
         for labels in batch.targets.values():
             if not labels.is_exclusive:
                 exponents = exponents.abs().where(labels.clip_known.any(1, keepdim=True), exponents)
         speeds = self.factor**exponents
-        starts = torch.randint(frames, (clips, 1), device=device)  # where the first frame lands, so some audio is kept
+        # The first frame lands on this output frame, so some audio is always kept.
+        starts = torch.randint(frames, (clips, 1), device=device)
 
         def origins(count: int, each: int) -> Tensor:
             places = (torch.arange(count, device=device) + 0.5 - starts * each) * speeds
@@ -54,7 +56,7 @@ class Stretch(Settings):
 
 
 def _rearranged(batch: Batch, inputs: Tensor, outputs: Tensor) -> Batch:
-    """From where each clip takes its input frames and its output frames."""
+    """Reorder each clip's frames. `inputs` and `outputs` give the source index of each input and output frame."""
 
     def moved(values: Tensor) -> Tensor:
         return values.gather(1, outputs[..., None].expand_as(values))
@@ -110,11 +112,11 @@ class Remix(Settings):
             both, frames, clip = _known_for_both(labels, partners), labels.frames, labels.clip
             if not labels.is_exclusive:
                 return both._replace(frames=frames.maximum(frames[partners]), clip=clip.maximum(clip[partners]))
-            # Two scenes share a mixture. Which one class holds in its frames, such as a count of events, is not known.
+            # A mixture is half of each scene. Its exclusive frame labels, such as a count of events, are unknown.
             return both._replace(frames_known=both.frames_known & ~is_mixed, clip=(clip + clip[partners]) / 2)
 
         def by_loudness(encoded: Tensor) -> Tensor:
-            """Each frame leans to the clip that is louder there."""
+            """Blend the two clips' encoded frames, weighting each clip by its level in that frame."""
             levels = batch.mels.sum(1)[:, : encoded.shape[1] * batch.stride].unflatten(1, (-1, batch.stride)).sum(2)
             shares = (levels[partners] / (levels + levels[partners])).nan_to_num()
             return encoded.lerp(encoded[partners], shares[..., None].to(encoded.dtype))
@@ -131,9 +133,10 @@ def _known_for_both(labels: Targets, partners: Tensor) -> Targets:
 
 
 def _groups(batch: Batch) -> Tensor:
-    """(clips,): a number that clips share if they have the same kind, and labels for the same classes.
+    """Return a group number for each clip, (clips,). A group has one label kind, and labels for the same classes.
 
-    A mixture is known only where both clips are, so one from two sets with different classes would teach nothing.
+    A mixture's labels are known only where both clips' are, so mixing clips that are labelled for different classes
+    would teach nothing.
     """
     labels, kinds = next(iter(batch.targets.values())), batch.kinds
     if labels.is_exclusive:
@@ -145,7 +148,7 @@ def _groups(batch: Batch) -> Tensor:
 
 
 def _partners(groups: Tensor, mixed: Tensor) -> Tensor:
-    """For each clip that is `mixed`, a random one of its group, which may be itself. For the others, themselves."""
+    """Return each clip's partner: if it is `mixed`, a random clip of its group (possibly itself), or else itself."""
     own, lots = torch.arange(len(groups), device=groups.device), torch.rand(len(groups), device=groups.device)
     return own.scatter(0, groups.argsort(stable=True), (groups + lots / 2).argsort()).where(mixed, own)
 
@@ -174,10 +177,11 @@ class TimeMask(Settings):
         outputs = masked(torch.arange(frames, device=device))[..., None]
 
         def cleared(labels: Targets) -> Targets:
-            """Silence holds no event, but which of some exclusive classes it has is not known."""
+            """Clear the masked frames' labels. Exclusive labels become unknown, since one class must always hold."""
             known = labels.frames_known & ~outputs if labels.is_exclusive else labels.frames_known
             return labels._replace(frames=labels.frames.masked_fill(outputs, 0), frames_known=known)
 
         targets = {task: cleared(labels) for task, labels in batch.targets.items()}
-        batch = batch.with_encoded(lambda encoded: encoded.mean((0, 1)).where(outputs, encoded))  # which tells nothing
+        # The encoder's masked frames become the batch's mean frame, which carries no information about them.
+        batch = batch.with_encoded(lambda encoded: encoded.mean((0, 1)).where(outputs, encoded))
         return batch._replace(mels=batch.mels.masked_fill(inputs[:, None], 0), targets=targets)

@@ -20,7 +20,7 @@ AUGMENTATION = Role(
 
 
 class AugmentSettings(OpenSettings):
-    """Any other key holds a user's class."""
+    """The built-in augmentations. Any other key names a user's own augmentation by `_target_`."""
 
     __pydantic_extra__: dict[str, Part] = Field(init=False)
 
@@ -46,7 +46,7 @@ class Augmentation(nn.Module):
         on_mels = (settings.band_shift, settings.filter, settings.spec_augment, settings.noise)
         self.on_batches: list[Callable[[Batch], Batch]] = [step for step in on_batches if step]
         self.on_mels: list[Callable[[Tensor], Tensor]] = [step for step in on_mels if step]
-        self.own = nn.ModuleList()  # so that their tensors follow the system to its device
+        self.own = nn.ModuleList()  # A user's modules are registered here, so that their tensors move to the device.
         for part in settings.extra.values():
             step = part.build(AUGMENTATION)
             if hasattr(step, "view"):
@@ -59,14 +59,14 @@ class Augmentation(nn.Module):
                 self.own.append(step)
 
     def forward(self, batch: Batch) -> Batch:
-        """The steps that change labels, which student and teacher share."""
+        """Apply the steps that change labels. Student and teacher share the result."""
         batch = batch._replace(mels=batch.mels.float()).with_encoded(Tensor.float)
         for step in self.on_batches:
             batch = step(batch)
         return batch
 
     def view(self, mels: Tensor) -> Tensor:
-        """The steps that leave labels alone, drawn anew for each network."""
+        """Apply the steps that leave labels alone. Student and teacher each get their own random draw."""
         for step in self.on_mels:
             mels = step(mels)
         return mels

@@ -13,12 +13,12 @@ from mtl_sed.core.settings import Settings
 class BandShift(Settings):
     """Move each clip's spectrum up or down, as a change of pitch does. The edge band fills the space."""
 
-    bins: NonNegativeFloat  # the most, either way
+    bins: NonNegativeFloat  # the largest shift, up or down
     # A shift by part of a band averages neighbours, which smooths noise. A network may then fail on unsmoothed audio.
     whole_bands: bool = unless_empty(bool)
 
     def __call__(self, mels: Tensor) -> Tensor:
-        """(clips, bins, frames)."""
+        """(clips, bins, frames) -> the same shape."""
         if not self.bins:
             return mels
         clips, bins, _ = mels.shape
@@ -43,7 +43,7 @@ class FilterAugment(Settings):
         return self
 
     def __call__(self, mels: Tensor) -> Tensor:
-        """(clips, bins, frames)."""
+        """(clips, bins, frames) -> the same shape."""
         clips, bins, _ = mels.shape
         most, device = self.bands[1], mels.device
         counts = torch.randint(self.bands[0], most + 1, (clips, 1), device=device)
@@ -63,7 +63,7 @@ class Noise(Settings):
     snr_db: tuple[float, float]
 
     def __call__(self, mels: Tensor) -> Tensor:
-        """(clips, bins, frames)."""
+        """(clips, bins, frames) -> the same shape."""
         lowest, highest = self.snr_db
         snr_db = lowest + (highest - lowest) * torch.rand(len(mels), 1, 1, device=mels.device)
         level = mels.square().mean((1, 2), keepdim=True).sqrt() * 10 ** (-snr_db / 20)
@@ -74,11 +74,11 @@ class SpecAugment(Settings):
     """Set random stretches of time and of frequency to the clip's mean level in decibels."""
 
     masks: PositiveInt  # along each axis
-    frames: NonNegativeInt  # the most input frames of a mask
+    frames: NonNegativeInt  # the widest mask in time, in input frames
     bins: NonNegativeInt
 
     def __call__(self, mels: Tensor) -> Tensor:
-        """(clips, bins, frames)."""
+        """(clips, bins, frames) -> the same shape."""
         audible = mels > 0
         log_mean = mels.log().where(audible, 0).sum((1, 2), keepdim=True) / audible.sum((1, 2), keepdim=True).clamp(
             min=1
