@@ -17,7 +17,8 @@ class Archive(NamedTuple):
     url: str
     md5: str | None  # None where the publisher's is not known
     into: str = ""  # the folder for its content
-    anchors: tuple[str, ...] = ()  # a member's path is kept from the first of these on, and whole if there are none
+    # Leading folders are dropped from a member's path up to the first of these names, if it has one.
+    anchors: tuple[str, ...] = ()
 
     @property
     def filename(self) -> str:
@@ -27,7 +28,7 @@ class Archive(NamedTuple):
 class Download(NamedTuple):
     archives: list[Archive]
     licence: str
-    afterwards: Callable[[Path], str]  # what to do next with the folder
+    afterwards: Callable[[Path], str]  # returns advice on what to do next with the folder
 
 
 def _zenodo(record: int, filename: str, md5: str | None, into: str = "", anchors: tuple[str, ...] = ()) -> Archive:
@@ -106,7 +107,7 @@ DOWNLOADS = {
 
 
 def unpack(archive: Archive, file: Path, folder: Path) -> None:
-    """Only ordinary files are written, only inside `folder`, and never over a file that is there."""
+    """Unpack the archive's ordinary files, only inside `folder`, and never over an existing file."""
     folder = folder.resolve()
     try:
         for name, content in tqdm(_members(file), f"Unpacking {file.name}", unit="file", leave=False):

@@ -23,7 +23,7 @@ from mtl_sed.datasets.copies.own_files import OwnFiles
 from mtl_sed.io.audio import audio_seconds
 
 SHORTEST_CLIP = 0.02  # seconds: a remainder of less than one frame stays with the clip before it
-# For `evaluate`, null keeps a run's channel, so the mean of all has a word too.
+# In `evaluate`, null means the run's own channel, so "mean" is accepted for the mean of all channels.
 Channel = Annotated[
     PositiveInt | None, BeforeValidator(lambda value: None if value == "mean" else value), unless_empty(lambda: None)
 ]
@@ -35,11 +35,11 @@ class Source:
 
     name: str
     kind: LabelKind
-    listed: tuple[Clip, ...]  # all that its table names
-    clips: tuple[Clip, ...]  # those in use
+    listed: tuple[Clip, ...]  # every clip that the source's table names
+    clips: tuple[Clip, ...]  # the clips in use
     missing: int  # clips with no audio
     withheld: int = 0  # clips left out because their recording is validated or tested on
-    files: tuple[Clip, ...] = ()  # what a user's clips were cut from, since whole files are measured and scored
+    files: tuple[Clip, ...] = ()  # the whole files that a user's clips were cut from, for measuring and scoring
 
     @classmethod
     def of(cls, name: str, kind: LabelKind, listed: Sequence[Clip]) -> "Source":
@@ -52,7 +52,10 @@ class Source:
         return replace(self, clips=kept, files=files, withheld=self.withheld + len(self.clips) - len(kept))
 
     def held_out(self, share: float) -> "Source":
-        """A share of each scene's recordings, chosen by their names alone: not by the seed, row order or lost audio."""
+        """Return a share of each scene's recordings as a new source.
+
+        The choice depends only on their names: not on the seed, the order of rows or missing audio.
+        """
         by_scene = defaultdict(set)
         for clip in self.listed:
             by_scene[clip.scene].add(clip.recording)
@@ -63,7 +66,7 @@ class Source:
         return Source.of(f"{self.name}, held out", self.kind, [c for c in self.listed if c.recording in chosen])
 
     def cut(self, clip_seconds: float) -> "Source":
-        """Each file as consecutive clips. One with no audio is taken to end with its last event."""
+        """Cut each file into consecutive clips. A file whose audio is missing is taken to end with its last event."""
         pieces = []
         for file in self.listed:
             seconds = audio_seconds(file.audio, file.channel) if file.audio.is_file() else file.labelled_seconds
@@ -84,21 +87,22 @@ class Source:
 
 
 def lot(recording: str) -> bytes:
-    """A place in an order that looks random, and is the same everywhere."""
+    """Return a sort key that puts recordings in a random-looking order, which is the same on every machine."""
     return hashlib.sha256(recording.encode()).digest()
 
 
 def cut_file(file: Clip, seconds: float, clip_seconds: float) -> list[Clip]:
-    """No audio is dropped, and an event that crosses a cut is split there. `file` may be a section of one.
+    """Cut a file, or a section of one, into clips. No audio is dropped, and an event that crosses a cut is split.
 
-    A piece of which nothing is known has no labels.
+    A clip that is unknown throughout, for every class, becomes unlabelled.
     """
     count = max(1, math.ceil((seconds - SHORTEST_CLIP) / clip_seconds))
     edges = [*(index * clip_seconds for index in range(count)), seconds]
     events, soft, unknown = _cut(file.events or (), edges), _cut(file.soft, edges), _cut(file.unknown, edges)
     pieces = []
     for index, (start, end) in enumerate(pairwise(edges)):
-        # Decoded audio may last a little longer than this, and would then end in a moment that counts as known.
+        # An unknown stretch that reaches the clip's end is made endless. Decoded audio may last a little longer than
+        # `length`, and that extra moment would otherwise count as known.
         length = round(end - start, 6)
         endless = tuple(u._replace(offset=LATEST_SECONDS) if u.offset == length else u for u in unknown[index])
         piece = replace(
@@ -116,7 +120,7 @@ def cut_file(file: Clip, seconds: float, clip_seconds: float) -> list[Clip]:
 
 
 def _cut[Span: (Event, SoftLabel, Unknown)](spans: Iterable[Span], edges: Sequence[float]) -> dict[int, list[Span]]:
-    """The parts between each two edges, timed from the first of them."""
+    """Split the spans at the edges. Return the parts by interval, with times counted from that interval's start."""
     parts = defaultdict(list)
     for span in spans:
         first, stop = bisect_right(edges, span.onset) - 1, bisect_left(edges, span.offset)
@@ -138,7 +142,7 @@ def recordings_of(clips: Iterable[Clip]) -> set[str]:
 
 
 def labels_digest(clips: Iterable[Clip]) -> str:
-    """The same for the same clips and labels, wherever they are stored and in whatever order."""
+    """Return a digest of the clips' names and labels, which does not depend on their location or order."""
     facts = ((c.name, [*map(tuple, c.events or ())], sorted(c.tags or ()), c.scene, *c.doubts) for c in clips)
     rows = sorted(map(ascii, facts))
     return hashlib.sha256("\n".join(rows).encode()).hexdigest()
@@ -154,7 +158,7 @@ class Corpus:
     scene_classes: tuple[str, ...] = ()
     reserved: frozenset[str] = frozenset()  # recordings of test sets that this run does not score
     long_files: bool = False  # whether the files are yet to be cut into clips
-    own_files: OwnFiles | None = None  # of a user's dataset, whose names say nothing about its audio
+    own_files: OwnFiles | None = None  # Only a user's dataset has this, since its file names do not identify its audio.
 
     def in_clips(self, clip_seconds: float) -> "Corpus":
         if not self.long_files:
@@ -168,7 +172,7 @@ class Corpus:
         )
 
     def without_leaks(self) -> "Corpus":
-        """No training on a validation or test recording, and no validation on a test recording."""
+        """Drop validation and test recordings from training, and test recordings from validation."""
         tested = recordings_of(self.test.listed) | self.reserved
         unseen = tested | recordings_of(self.validation.listed)
         if self.tag_validation:
@@ -185,7 +189,7 @@ class Corpus:
         return [clip for side, source in self.sources() if side == "validation" for clip in source.clips]
 
     def sources(self) -> list[tuple[str, Source]]:
-        """Every source with its split."""
+        """Return every source with its split's name: training, validation or test."""
         validation = [source for source in (self.validation, self.tag_validation) if source]
         splits: dict[str, Sequence[Source]] = {"training": self.training, "validation": validation, "test": [self.test]}
         return [(split, source) for split, sources in splits.items() for source in sources]
@@ -194,15 +198,18 @@ class Corpus:
 class CorpusReader(Settings):
     @abstractmethod
     def read(self, cache_dir: Path) -> Corpus:
-        """List the files with their labels. A published corpus opens no audio, and none need be there."""
+        """List the files with their labels. A published corpus's reader opens no audio, so the audio may be absent."""
 
     def read_for_scoring(self, main_task: str, met: Exposure, cache_dir: Path) -> Corpus:
-        """For a model that has `met` some recordings. Only a dataset without a test set of its own needs to know."""
+        """Read the corpus to score a trained model. `met` has the recordings that it was trained or validated on.
+
+        Only a dataset without a test set of its own needs `met`.
+        """
         return self.read(cache_dir)
 
     def resuming(self, stored: Mapping[str, Any]) -> Self:
-        """The reader that gives a run with these `stored` dataset settings the split that it had."""
+        """Return a reader that reproduces the split of a run with these `stored` dataset settings."""
         return self
 
     def write_split(self, corpus: Corpus, path: Path) -> None:
-        """For a dataset whose split is made, and can be given back to it."""
+        """Write the split as a table that the reader can take back. A dataset with a fixed split writes nothing."""

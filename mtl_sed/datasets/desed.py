@@ -33,7 +33,7 @@ class Part(NamedTuple):
     kind: LabelKind
     table: str  # under metadata/
     folder: str  # under audio/
-    recorded: bool = True  # the two synthetic sets reuse each other's file names
+    recorded: bool = True  # False for the two synthetic sets, which reuse each other's file names
 
 
 PARTS = {
@@ -108,7 +108,7 @@ def _video(stem: str) -> str:
 
 
 def _audio_files(folders: list[Path]) -> dict[str, Path]:
-    """Each clip's file, from the first folder that has it."""
+    """Return each clip's file, from the first folder that has it."""
     files: dict[str, Path] = {}
     for folder in filter(Path.is_dir, folders):
         with os.scandir(folder) as entries:

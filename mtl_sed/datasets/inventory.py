@@ -1,4 +1,4 @@
-"""What a run's result owes to its data: each side's clips, with their labels and their audio's content."""
+"""The data that a run's result depends on: each set's clips, with digests of their labels and their audio."""
 
 import hashlib
 import json
@@ -19,12 +19,12 @@ AUDIO_DIGITS = 16
 @dataclass(frozen=True)
 class Inventory:
     clips: dict[str, dict[str, str]]  # "SIDE/SOURCE" -> clip -> the digests of its labels and of its audio
-    classes: list[list[str]]  # of events and of scenes
+    classes: list[list[str]]  # the event classes and the scene classes
     pretrained: str | None  # the digest, or the public name, of the weights that training starts or learns from
 
     @classmethod
     def of(cls, corpus: Corpus, trained: Sequence[Source], pretrained: str | None, cache_dir: Path) -> "Inventory":
-        """Of the corpus's training sources, only those that are `trained` on count."""
+        """List the corpus's validation and test clips, and the clips of the training sources in `trained`."""
         sources = [(side, source) for side, source in corpus.sources() if side != "training"]
         sources += [("training", source) for source in trained]
         audio = digests_of((clip.audio for _, source in sources for clip in source.clips), cache_dir)
@@ -43,12 +43,12 @@ class Inventory:
 
     @property
     def test_audio_digest(self) -> str:
-        """The same however the test files are cut into clips."""
+        """Return a digest of the test audio, which does not depend on how the files are cut into clips."""
         audio = {entry.partition(" ")[2] for entry in self._side("test").values()}
         return hashlib.sha256("".join(sorted(audio)).encode()).hexdigest()
 
     def changes_since(self, before: "Inventory") -> list[str]:
-        """In words. It is empty only if the two are equal."""
+        """Describe each change in words. The list is empty only if the two inventories are equal."""
         if self == before:
             return []
         changes = [change for side in ("test", "validation", "training") for change in self._changes(before, side)]
@@ -83,7 +83,7 @@ class Inventory:
 
 
 def _labels(clip: Clip, side: str) -> str:
-    """A test clip's recording counts too, since a report's intervals draw whole recordings."""
+    """Return a digest of a clip's labels. A test clip's recording counts too, since reports bootstrap by recording."""
     tags = None if clip.tags is None else sorted(clip.tags)
     events = clip.events and [(label, float(onset), float(offset)) for label, onset, offset in clip.events]
     facts = (float(clip.start), events, tags, clip.scene, clip.recording if side == "test" else None, *clip.doubts)

@@ -50,7 +50,7 @@ class OwnReader(CorpusReader, OpenSettings):
         )
 
     def _checked(self, files: Sequence[Any], side: str) -> list[Clip]:
-        """In the order of their names, so that the order in which a folder lists them changes no run."""
+        """Check the files, and sort them by name so that a run does not depend on the order of a folder listing."""
         target = self.extra[TARGET]
         if not files:
             raise READER.broken(target, f"gave no {side} files")

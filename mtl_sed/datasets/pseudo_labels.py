@@ -1,4 +1,4 @@
-"""The file in which the two stages meet: a DCASE weak table of a tagger's tags for unlabelled clips."""
+"""Pseudo-labels: a DCASE weak table of stage 1's tags for the unlabelled clips, which stage 2 trains on."""
 
 import logging
 from dataclasses import replace

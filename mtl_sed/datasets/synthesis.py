@@ -25,7 +25,7 @@ def _harmonics(pitch_hz: np.ndarray, count: int) -> np.ndarray:
 
 class Sound(NamedTuple):
     seconds: tuple[float, float]
-    render: Callable[[Generator, np.ndarray], np.ndarray]  # from the time of each sample
+    render: Callable[[Generator, np.ndarray], np.ndarray]  # takes the time of each sample, and returns the waveform
 
 
 SOUNDS = {
@@ -51,7 +51,7 @@ SCENES = {
 
 
 def mix(rng: Generator, scene: str) -> tuple[np.ndarray, list[Event]]:
-    """A scene's background with two or three of its events, which may overlap."""
+    """Return a scene's background mixed with two or three of its events, which may overlap, and those events."""
     audio = _band_noise(rng, SECONDS * RATE, SCENES[scene].background_hz, 1.5)
     audio = audio / audio.std() + 0.2 * rng.standard_normal(len(audio))
     events = []

@@ -70,10 +70,10 @@ class Synthetic(CorpusReader):
         return Source.of(name, kind, clips)
 
     def _events(self, audio: Path, scene: str) -> tuple[Event, ...]:
-        """The clip's events. Its audio is written if it is missing or damaged."""
+        """Return the clip's events, and write its audio if that is missing or damaged."""
         labels = audio.with_suffix(".json")
         with suppress(OSError, UserError):
-            if audio.stat().st_size > 2 * RATE * SECONDS:  # its 16-bit samples and a header
+            if audio.stat().st_size > 2 * RATE * SECONDS:  # A whole file has its 16-bit samples and a header.
                 return merge_overlaps(Event(*fields) for fields in read_json(labels))
         waveform, events = mix(np.random.default_rng([self.seed, zlib.crc32(audio.name.encode())]), scene)
         with replacing(audio) as draft:

@@ -54,7 +54,7 @@ class Tut(CorpusReader):
         return self.root, [[folder / f"meta_fold0{self.fold}_{side}.txt"] for side in ("development", "evaluation")]
 
     def _own_tables(self) -> tuple[Path, list[list[Path]]]:
-        """A pair of tables for each scene."""
+        """Return the audio's root folder, and the set's own training and test tables, one of each for each scene."""
         folder = self.root / f"TUT-sound-events-{self.annotation}-development"
         folder = folder if folder.is_dir() else self.root
         setup = folder / "evaluation_setup"
@@ -91,10 +91,11 @@ class Tut(CorpusReader):
 
 
 def _own_annotation(audio_root: Path, file: PurePosixPath, vocabulary: Vocabulary) -> list[Event]:
-    """The events in meta/SCENE/NAME.ann, for a fold that lists its files without them."""
+    """Read the events in meta/SCENE/NAME.ann, for a fold that lists its files without them."""
     path = audio_root / "meta" / file.parent.name / f"{file.stem}.ann"
     if not path.is_file():
         return []
-    names_its_audio = file.name.encode() in path.read_bytes()  # 2017's do, and 2016's start with the onset
+    # 2017's rows start with the audio's path, and 2016's with the onset.
+    names_its_audio = file.name.encode() in path.read_bytes()
     table = read_table(path, COLUMNS if names_its_audio else COLUMNS[2:], has_header=False)
     return list(filter(None, row_events(table, COLUMNS[2:], vocabulary)))

@@ -21,21 +21,22 @@ from mtl_sed.io.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
-ONLY_CLASS = "event"  # of labels that name none
+ONLY_CLASS = "event"  # the class of events whose labels name no class
 ROUNDING_SECONDS = 0.01
 
 
 @dataclass
 class Annotations:
-    """All that a user's timed labels say. The classes of the uncertain spans are renamed, but in no vocabulary."""
+    """All that a user's timed labels say. Uncertain spans' labels are renamed, but not checked against the classes."""
 
     events: list[Row[Event | None]] = field(default_factory=list)  # None only says that a file is labelled
-    uncertain: list[Row[Span]] = field(default_factory=list)  # soft or unknown; with no label, for every class
+    # These spans are soft or unknown. One with no label applies to all classes.
+    uncertain: list[Row[Span]] = field(default_factory=list)
     ignored: list[Row[Span]] = field(default_factory=list)  # where a class that the user ignores sounds
 
 
 def read_annotations(path: Path, vocabulary: Vocabulary, settings: LabelSettings, problems: Problems) -> Annotations:
-    """From a file in any of the formats, or a folder of them. A faulty row is left out, and added to the `problems`."""
+    """Read a label file in any format, or a folder of them. A faulty row is left out, and added to the `problems`."""
     found, nameless, has_labels = Annotations(), [], False
 
     def add(origin: Origin, line: int, filename: str, span: Span) -> None:
@@ -62,7 +63,7 @@ def read_annotations(path: Path, vocabulary: Vocabulary, settings: LabelSettings
             add(origin, line, filename, span)
         else:
             nameless.append(Row(origin, line, filename, span))
-    # Beside labels that name classes, one that names none could be of any.
+    # If other labels name classes, a nameless one could be of any class, so its stretch is unknown.
     only_class = vocabulary.only_class or ONLY_CLASS
     if nameless and not has_labels and not vocabulary.only_class and vocabulary.renamed(only_class) == only_class:
         setting = settings.typed("rename", {only_class: "NAME"})
@@ -80,7 +81,7 @@ def read_annotations(path: Path, vocabulary: Vocabulary, settings: LabelSettings
 def event_rows(
     path: Path, vocabulary: Vocabulary, settings: LabelSettings = DEFAULTS, outer: Problems | None = None
 ) -> list[Row[Event | None]]:
-    """For detections and published tables, which must be sure. Uncertain labels are refused, unless hardened."""
+    """Read the events of detections or a published table. Uncertain labels are refused, unless `harden` is set."""
     rows: list[Row[Event | None]] = []
     with gathering(outer) as problems:
         found = read_annotations(path, vocabulary, settings, problems)
@@ -97,7 +98,7 @@ def event_rows(
 
 
 def _uncertainties(rows: list[Row[Span]]) -> Iterator[str]:
-    """Each missing label, which can be typed in, and the first of a file's other uncertain rows."""
+    """Yield a message for each row with an empty label, and for the first other uncertain row of each file."""
     mentioned = set()
     for row in rows:
         label, onset, offset, _, probability = row.value
@@ -113,7 +114,7 @@ def _uncertainties(rows: list[Row[Span]]) -> Iterator[str]:
 def hardened(
     rows: list[Row[Span]], vocabulary: Vocabulary, settings: LabelSettings, problems: Problems
 ) -> list[Row[Event | None]]:
-    """Soft labels come second by second, so those that touch make one event."""
+    """Turn the likely soft labels into events. Soft labels come second by second, so touching ones are merged."""
     likely = [row for row in rows if row.value.is_likely]
     events: list[Row[Event | None]] = []
     for origin, line, filename, span in sorted(likely, key=lambda row: (row.filename, row.value[:3])):
@@ -142,7 +143,7 @@ def _require_in_order(origin: Origin, line: int, onset: float, offset: float) ->
 
 
 def row_events(table: Table, names: Sequence[str], vocabulary: Vocabulary) -> Iterator[Event | None]:
-    """From the columns of these `names` for the onset, offset and label. None marks a clip with no events."""
+    """Yield each row's event, or None for a clip with no events. `names` are the onset, offset and label columns."""
     places = dict(zip(("onset", "offset", "label"), table.places(*names), strict=True))
     reader = SpanReader(table, Columns(places, frozenset()))
     for line, row in zip(table.lines, table.rows, strict=True):
@@ -165,7 +166,7 @@ def read_events(
 
 
 def past_the_end(rows: Iterable[Row[Event | None]], seconds_of: Callable[[str], float], slack: float = 0) -> list[str]:
-    """The rows, if any, whose event starts after its audio has ended, or ends more than `slack` seconds after it."""
+    """Describe each row whose event starts after its audio has ended, or ends more than `slack` seconds after it."""
     return [
         f"{row.place}: {event.label} lasts until {event.offset:g} s, and {row.filename} until {seconds:g} s"
         for row in rows
@@ -207,7 +208,7 @@ def read_tags(path: Path, classes: Iterable[str] | None = None) -> dict[str, fro
 def value_rows(
     path: Path, column: str, vocabulary: Vocabulary, settings: LabelSettings, problems: Problems
 ) -> list[Row[str]]:
-    """The first row of each file, for a column that gives a file one value. An empty cell says nothing."""
+    """Return each file's first row, for a column that gives a file one value. Empty cells are skipped."""
     rows: dict[str, Row[str]] = {}
     for origin, line, filename, cell in _column(path, column, settings, problems):
         if cell.lower() not in BLANKS:

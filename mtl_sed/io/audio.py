@@ -17,7 +17,7 @@ LONGEST_CLIP = 1.5  # times clip_seconds: a little excess is cut off, and more i
 
 
 def audio_seconds(path: Path, channel: int | None = None) -> float:
-    """A file that lacks the `channel` is refused."""
+    """Return the file's length in seconds. A file that lacks the `channel` is refused."""
     with opened(path, channel) as file:
         return file.frames / file.samplerate
 
@@ -32,7 +32,7 @@ def usable_seconds(clip: Clip, file_seconds: float, clip_seconds: float) -> floa
 def measure_all[Item](
     seconds_of: Callable[[Item], float], items: Iterable[Item], outer: Problems | None = None
 ) -> dict[Item, float]:
-    """Goes on past a broken file, so that all of them are named at once: here, or among the `outer` problems."""
+    """Return each item's seconds. All broken files are reported together: in one error, or in the `outer` problems."""
     seconds = {}
     with gathering(outer) as problems:
         for item in items:
@@ -46,7 +46,7 @@ def measure_all[Item](
 def read_mono(
     path: Path, sample_rate: int, start: float = 0.0, seconds: float | None = None, channel: int | None = None
 ) -> np.ndarray:
-    """One channel, or else the mean of all, from `start` on, resampled, in float32."""
+    """Read one channel, or else the mean of all, from `start` on, resampled and in float32."""
     (mono,) = read_spans(path, sample_rate, [(start, seconds)], channel)
     return mono
 
@@ -54,7 +54,7 @@ def read_mono(
 def read_spans(
     path: Path, sample_rate: int, spans: Iterable[tuple[float, float | None]], channel: int | None = None
 ) -> Iterator[np.ndarray]:
-    """Each start and length as `read_mono` gives it. Spans in a row need no seek, which in an MP3 is a scan."""
+    """Yield the mono samples of each (start, seconds). Consecutive spans need no seek, which is slow in an MP3."""
     with opened(path, channel) as file:
         rate, length, position = file.samplerate, file.frames, 0
         for start, seconds in spans:

@@ -23,16 +23,16 @@ class AudioFile(Protocol):
 
     @property
     def frames(self) -> int:
-        """All that the file should hold. Finding that out may take decoding it."""
+        """The number of frames that the file should hold. Finding it may require decoding the file."""
 
     @property
     def expected_frames(self) -> int:
-        """The same, or 0 if it would take decoding the file."""
+        """The same as `frames`, or 0 if finding that would require decoding the file."""
 
     def go_to(self, position: int) -> None: ...
 
     def read_frames(self, frames: int) -> np.ndarray:
-        """(frames, channels) in int16 or float32, with fewer frames only at the file's end."""
+        """Read (frames, channels) in int16 or float32, with fewer frames only at the file's end."""
 
 
 def require_bearable_length(source: object, seconds: float) -> None:
@@ -41,7 +41,7 @@ def require_bearable_length(source: object, seconds: float) -> None:
 
 
 def warn_once(path: Path, problem: str, *details: object) -> None:
-    """A run opens a file many times, and a file may have one problem in many places."""
+    """Warn once for each file and problem. A run opens a file many times, and a problem may recur within it."""
     if (key := (path.absolute(), problem)) not in _warned:
         _warned.add(key)
         log.warning(f"%s {problem}", path, *details)

@@ -9,7 +9,7 @@ from mtl_sed.io.audio_file import AudioFile
 
 
 def heard_channels(block: np.ndarray, channel: int | None, name: str) -> np.ndarray:
-    """Of (frames, channels), for a model that hears this channel, or all. Mono audio is heard as it is."""
+    """Pick a model's channel from (frames, channels). With no `channel`, or with mono audio, return the whole block."""
     return block if channel is None or block.shape[1] == 1 else block[:, _column(channel, block.shape[1], name)]
 
 

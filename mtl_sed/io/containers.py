@@ -14,14 +14,14 @@ from mtl_sed.io.sndfile import WAV_FORMATS, opened_by_libsndfile
 
 @contextmanager
 def opened(path: Path, channel: int | None = None) -> Iterator[AudioFile]:
-    """With all of its channels, or with the one of this number."""
+    """Open an audio file with all of its channels, or with only the given one."""
     with _opened_whole(path) as file:
         yield file if channel is None else OneChannel(file, channel, path)
 
 
 @contextmanager
 def _opened_whole(path: Path) -> Iterator[AudioFile]:
-    """libsndfile comes first, since it opens a file sooner and decodes whole blocks without holding the GIL."""
+    """Open a file with libsndfile or else FFmpeg. libsndfile opens faster, and decodes blocks without the GIL."""
     _require_file(path)
     with opened_by_libsndfile(path) as file:
         if file is not None and file.sees_all():
@@ -40,7 +40,7 @@ def _opened_whole(path: Path) -> Iterator[AudioFile]:
 
 
 def _require_file(path: Path) -> None:
-    """Opening a FIFO would wait for ever."""
+    """Refuse anything but a readable regular file. Opening a FIFO would wait for ever."""
     try:
         mode = path.stat().st_mode
     except FileNotFoundError:

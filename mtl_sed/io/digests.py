@@ -21,7 +21,7 @@ def digest_of(path: Path) -> str:
 
 
 def digests_of(paths: Iterable[Path], cache_dir: Path) -> dict[Path, str]:
-    """Remembered in one file of the cache, to which every job appends."""
+    """Return each file's digest. Digests are remembered in one file of the cache, to which every job appends."""
     stamps, memory = {path: _stamp(path) for path in dict.fromkeys(paths)}, cache_dir / "digests.bin"
     known = _recalled(memory, stamps.values())
     if not known.keys() >= set(stamps.values()):
@@ -39,12 +39,12 @@ def digests_of(paths: Iterable[Path], cache_dir: Path) -> dict[Path, str]:
 
 
 def on_channel(digest: str, channel: int | None) -> str:
-    """What stands for one channel of the file with this digest, or for their mean."""
+    """Extend a file's digest to identify one of its channels. The plain digest stands for their mean."""
     return f"{digest}:{channel}" if channel else digest
 
 
 def _stamp(path: Path) -> bytes:
-    """Unlike the time of modification, that of the last change cannot be set back, as `cp -p` and `tar` do."""
+    """Hash the file's path, size and times. Its ctime is included, since `cp -p` and `tar` can set its mtime back."""
     status = path.stat()
     facts = os.fsencode(path.absolute()) + f" {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode()
     return hashlib.sha256(facts).digest()[:DIGEST_BYTES]

@@ -75,7 +75,7 @@ class _Download:
         self.resumed = False
 
     def finish(self) -> None:
-        """urllib3's own retries end once the headers arrive, so they would not cover a body that breaks off."""
+        """Download the rest, with retries. urllib3's own retries do not cover a body that breaks off."""
         waits, furthest = iter(WAITS), self.size
         while True:
             try:
@@ -149,20 +149,20 @@ def _matches(file: Path, checksum: str | None) -> bool:
 
 
 def _user_agent() -> str:
-    """Zenodo has been reported to refuse the default agent of `requests`."""
+    """Return our own user agent, since Zenodo has been reported to refuse the default one of `requests`."""
     with suppress(metadata.PackageNotFoundError):
         return f"mtl-sed/{metadata.version('mtl-sed')}"
     return "mtl-sed"
 
 
 def _version(response: Response) -> str:
-    """What `If-Range` accepts as the name of this version of the file: a strong ETag, or else its date."""
+    """Return the file's version in a form that `If-Range` accepts: a strong ETag, or else its date."""
     tag = response.headers.get("ETag", "")
     return tag if tag.startswith('"') else response.headers.get("Last-Modified", "")
 
 
 def _extent(response: Response) -> tuple[int | None, int | None]:
-    """Where the body starts in the file, and the file's length. Each is None if the server does not say."""
+    """Return where the body starts in the file, and the file's length. Each is None if the server does not say."""
     if response.status_code == 200:
         return 0, response.raw.length_remaining
     match = re.fullmatch(r"bytes (?:(\d+)-\d+|\*)/(?:(\d+)|\*)", response.headers.get("Content-Range", ""))
@@ -177,6 +177,6 @@ def _retry_after(response: Response) -> float:
 
 
 def _first_cause(error: BaseException) -> BaseException:
-    """Such as "Connection refused", which the libraries wrap in several errors of their own."""
+    """Return the innermost error, such as "Connection refused", which the libraries wrap in errors of their own."""
     cause = error.__cause__ or error.__context__
     return _first_cause(cause) if cause else error

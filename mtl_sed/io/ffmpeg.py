@@ -15,9 +15,9 @@ from mtl_sed.core.errors import UserError
 from mtl_sed.io.ffmpeg_track import Decoded, Place, Track, nameless
 from mtl_sed.io.files import fingerprint
 
-FLOATS = "fltp"  # FFmpeg's name for float32, a channel after another
+FLOATS = "fltp"  # FFmpeg's name for planar float32, which stores one channel after another
 RUN_UP = 1.0  # seconds that are decoded and dropped after a seek, since a frame depends on those before it
-MARK_SECONDS = 4  # between the frames whose places are remembered
+MARK_SECONDS = 4  # between the frames whose positions are remembered for seeking
 SKIPPED_BYTES = "skip_initial_bytes"
 UNSIZED_WAV = {"ignore_length": "1"}  # reads past a stated size that is wrong
 
@@ -58,7 +58,7 @@ class FfmpegFile:
         self._continue_from(self._start, chain([first], frames))
 
     def _reopen(self) -> None:
-        """Only a new decoder is sure to leave out the encoder's delay, so this is the way back to the start."""
+        """Go back to the start by reopening the file, since only a new decoder is sure to drop the encoder's delay."""
         self.close()
         self._open()
 
@@ -78,7 +78,7 @@ class FfmpegFile:
         return self.frames if self._counts_samples else 0
 
     def go_to(self, position: int) -> None:
-        """Reading drops whatever lies before the position, so a short way forward needs no jump."""
+        """Move to a sample. A short move forward needs no seek, since reading drops whatever lies before it."""
         if not 0 <= position - self._position <= MARK_SECONDS * self.samplerate:
             self._jump_before(position)
         self._position = position
@@ -95,7 +95,7 @@ class FfmpegFile:
         return block[:, :filled].T
 
     def _next_samples(self) -> tuple[int, np.ndarray] | None:
-        """A frame's position, and its (channels, samples) at a full scale of 1."""
+        """Return the next frame's position and its (channels, samples) at a full scale of 1, or None at the end."""
         for (position, _), each in self._placed:
             frame = self._checked(each.frame)
             if (form := frame.format.name) != FLOATS:
@@ -109,7 +109,7 @@ class FfmpegFile:
         return frame
 
     def _jump_before(self, position: int) -> None:
-        """To a frame whose place is certain. If there is none nearer, that is the first."""
+        """Seek to a frame before `position` whose exact place is known, or else to the start of the file."""
         latest = position - round(RUN_UP * self.samplerate)
         find = self._by_timestamp if self._counts_samples else self._by_mark
         if latest > self._start.position + RUN_UP * self.samplerate and (found := find(latest)):
@@ -143,7 +143,7 @@ class FfmpegFile:
         return _surveys[key]
 
     def _surveyed(self) -> Survey:
-        """If timestamps count samples, only the end is decoded. Otherwise all is, and frames are marked on the way."""
+        """Find the file's length, and marks to seek to. If timestamps count samples, only the end is decoded."""
         if self._counts_samples:
             time = self._track.time_near_end()
             self._jump_before(round((time - self._start.origin) * self.samplerate) if time else 0)

@@ -16,7 +16,7 @@ CONFINED = {"protocol_whitelist": "none"}
 COUNTED_FORMATS = {"mp3", "aac", "flac"}  # their timestamps are counts of samples
 MP4 = "mov,mp4,m4a,3gp,3g2,mj2"
 SLACK = 0.1  # seconds by which timestamps and stated lengths may be off, as in FFmpeg's own resampler
-NEW_CLOCK = 10  # seconds: in a broadcast format, a longer jump is a new clock and no gap
+NEW_CLOCK = 10  # seconds: in a broadcast format, a longer jump means that the clock was reset, and is not a gap
 INTERLEAVING = 10  # seconds by which one track may be stored ahead of another
 FAR_FUTURE = 10**7  # seconds
 
@@ -46,7 +46,7 @@ class Track:
         self._container.close()
 
     def _chosen_stream(self) -> av.AudioStream:
-        """The one that a player starts with."""
+        """Return the audio track that a player would start with."""
         if not (streams := self._container.streams.audio):
             raise UserError(f"{self.path} holds no audio track")
         if not (decodable := [stream for stream in streams if stream.cctx]):
@@ -58,7 +58,7 @@ class Track:
         return chosen
 
     def _keep_only(self, *kept: av.stream.Stream) -> None:
-        """The others are skipped without being read, where the format allows."""
+        """Make FFmpeg skip all other streams, without reading them where the format allows."""
         for stream in self._container.streams:
             stream.discard = av.stream.Discard.default if stream in kept else av.stream.Discard.all
 
@@ -69,16 +69,16 @@ class Track:
 
     @property
     def _is_fragmented(self) -> bool:
-        """Such an MP4 file is written to be readable wherever it stops, and its header counts no packets."""
+        """Whether this is a fragmented MP4, which is readable wherever it stops and whose header counts no packets."""
         return self._container.format.name == MP4 and not self._stream.frames
 
     @property
     def may_have_missed_its_header(self) -> bool:
-        """FFmpeg does not look for the frame that states an MP3's delay and length if padding comes before it."""
+        """Whether FFmpeg may have missed an MP3's frame that states its delay and length, as it does after padding."""
         return self._container.format.name == "mp3" and not self._stream.start_time
 
     def start(self, first: Decoded) -> Place:
-        """Times are a player's, so audio that starts after the picture does not start at 0."""
+        """Return the first frame's place. As in a player, audio that starts after the video does not start at 0."""
         if first.time is None:
             return Place(0, 0.0)
         starts = [float(video.start_time * video.time_base) for video in self._videos if video.start_time is not None]
@@ -86,7 +86,7 @@ class Track:
         return Place(round((first.time - origin) * first.frame.rate), origin)
 
     def counts_samples(self) -> bool:
-        """Whether a timestamp alone gives a frame's exact place. Others are rounded, or taken from a wall clock."""
+        """Return whether timestamps give frames' exact places. Some are rounded, or taken from a wall clock."""
         if self._container.format.name != MP4:
             return self._container.format.name in COUNTED_FORMATS
         if len(index := self._stream.index_entries) < 2 or self._is_fragmented:
@@ -95,7 +95,7 @@ class Track:
         return span == step * (len(index) - 1) and round(step * self._tick * self._stream.cctx.rate, 6).is_integer()
 
     def seek(self, time: float) -> bool:
-        """To a packet at or before it, if the format can."""
+        """Seek to a packet at or before `time`, and return whether that worked."""
         with suppress(av.FFmpegError):
             self._container.seek(round(time / self._tick), stream=self._stream)
             return True
@@ -107,7 +107,7 @@ class Track:
         return None
 
     def decoded(self) -> Iterator[Decoded]:
-        """From where the track stands. FFmpeg leaves out the encoder's delay and padding, and what an edit removed."""
+        """Decode from the current position. FFmpeg drops the encoder's delay and padding, and what an edit removed."""
         is_damaged = False
         for packet in self._container.demux(self._stream):
             try:
@@ -121,7 +121,7 @@ class Track:
         self._ends_in_damage = is_damaged
 
     def placed(self, frames: Iterator[Decoded], place: Place, rate: int) -> Iterator[tuple[Place, Decoded]]:
-        """Each frame follows the one before it, unless its timestamp shows that audio is missing between them."""
+        """Yield each frame with its place: straight after the previous frame, unless its timestamp shows a gap."""
         position, origin = place
         has_new_clocks = self._container.format.flags & av.format.Flags.ts_discont.value
         for each in frames:
@@ -139,7 +139,10 @@ class Track:
         self._check_end(position / rate, origin)
 
     def _check_end(self, seconds: float, origin: float) -> None:
-        """Some formats count a length from the start, and others from 0 on the clock."""
+        """Raise or warn if the audio ends before its stated length.
+
+        Some formats count that length from the audio's start, and others from 0 on the track's clock.
+        """
         form, stated = self._container.format.name, self._stated_seconds()
         is_short = seconds + max(0, origin) < stated - SLACK
         if is_short and form != MP4 and len(self._container.streams) > 1:  # The length may be another track's.
@@ -151,7 +154,7 @@ class Track:
             warn_once(self.path, "breaks off at %.2f s, and is read up to there.", seconds)
 
     def _stated_seconds(self) -> float:
-        """0 if the file does not say."""
+        """Return the length that the file states, or 0 if it states none."""
         container = self._container
         if container.format.name == "avi" and self._videos:  # FFmpeg shrinks its other lengths to fit what is left.
             return float(self._videos[0].frames * self._videos[0].time_base)
@@ -171,5 +174,5 @@ class Track:
 
 
 def nameless(path: Path) -> BinaryIO:
-    """FFmpeg would take a name as a hint of the format, and guess the rate of a file that has no header."""
+    """Open a file so that FFmpeg cannot see its name, from which it would guess a headerless file's format and rate."""
     return os.fdopen(os.open(path, os.O_RDONLY), "rb", buffering=0)

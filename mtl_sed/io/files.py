@@ -15,7 +15,7 @@ KEPT_ENDING = 12  # characters of a name that is shortened, which hold its suffi
 
 
 def fitting(name: str) -> str:
-    """A name that file systems take. In one that is too long, a hash replaces the last part before the ending."""
+    """Shorten a name that is too long for file systems, by replacing the part before its ending with a hash."""
     if len(encoded := os.fsencode(name)) <= LONGEST_NAME:
         return name
     ending = f"-{hashlib.sha256(encoded).hexdigest()[:8]}-{name[-KEPT_ENDING:]}"
@@ -24,7 +24,7 @@ def fitting(name: str) -> str:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a draft to write, which becomes `path` once whole. The next writer reuses a killed one's draft."""
+    """Yield a draft to write, which then replaces `path`. A draft that a killed process left is overwritten."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(fitting(f".draft-{path.name}"))
     try:
@@ -59,6 +59,6 @@ def require_unused(folder: Path) -> None:
 
 
 def fingerprint(path: Path) -> tuple[int, int]:
-    """Changes when the file does, without reading it."""
+    """Return the file's size and modification time, which show a change without reading the file."""
     status = path.stat()
     return status.st_size, status.st_mtime_ns

@@ -32,7 +32,7 @@ class LabelFlags(NamedTuple):
 
     @classmethod
     def parse(cls, flags: Mapping[str, Any]) -> "LabelFlags":
-        """From the flags' values by name, such as `detections_columns`. Renaming and ignoring hold for both sides."""
+        """Parse the flags' values, keyed as in `detections_columns`. `rename` and `ignore` apply to both tables."""
 
         def settings(kind: type[ReferenceSettings], prefix: str) -> LabelSettings:
             given = {key: value for key in kind.model_fields if (value := flags.get(prefix + key))}

@@ -17,7 +17,7 @@ Example = bool | str | Sequence[str] | Mapping[str, str | None]
 
 
 class LabelSettings(Settings):
-    """Each is stored only when it is set, so a run from before it existed stays the same run."""
+    """How label files are read. A setting is stored only when it is set, so that older runs still match."""
 
     # The header of each role's column, or else the role of each column in turn.
     columns: dict[str, str | None] | tuple[str, ...] | None = unless_empty(lambda: None)
@@ -27,16 +27,16 @@ class LabelSettings(Settings):
     tiers: tuple[str, ...] = unless_empty(tuple)
     rename: dict[str, str | None] | Path | None = unless_empty(lambda: None)
     ignore: tuple[str, ...] = unless_empty(tuple)  # labels whose stretches are unknown
-    labelled: AbsolutePath | None = unless_empty(lambda: None)  # the stretches outside which a file is unknown
-    sets: bool = unless_empty(bool)  # whether each entry of a folder of labels has classes of its own
+    labelled: AbsolutePath | None = unless_empty(lambda: None)  # the stretches that were labelled; the rest is unknown
+    sets: bool = unless_empty(bool)  # whether each entry of the label folder covers only the classes that it names
     harden: bool = unless_empty(bool)
 
-    of_detections: ClassVar[bool] = False  # A confidence is then a system's score, and never a soft label.
+    of_detections: ClassVar[bool] = False  # If True, a confidence is a detector's score, and never a soft label.
 
     @model_validator(mode="before")
     @classmethod
     def _null_is_the_default(cls, values: Any) -> Any:
-        """Training and `evaluate` share one list of these settings, in which each is null."""
+        """Treat null as the default. Training and `evaluate` share one config file, in which each setting is null."""
         if not isinstance(values, dict):
             return values
         optional = {name for name, field in cls.model_fields.items() if field.default_factory}
@@ -79,16 +79,16 @@ class LabelSettings(Settings):
 
     @property
     def headers(self) -> dict[str, str | None]:
-        """Of the roles that the user has given a column by its name, or no column."""
+        """The column name that the user has chosen for each role. None means that the role has no column."""
         return self.columns if isinstance(self.columns, dict) else {}
 
     def choosing(self, **headers: str | None) -> str:
-        """The setting that gives these roles their columns, and keeps the choices made so far."""
+        """Return the `columns` setting to type that gives these roles their columns, and keeps earlier choices."""
         return self.typed("columns", self.headers | headers)
 
     @classmethod
     def typed(cls, key: str, value: Example) -> str:
-        """A setting as a user would type it in a shell."""
+        """Format a setting as a user would type it in a shell."""
         if isinstance(value, bool | str):
             return f"dataset.{key}={'true' if value is True else value}"
         if isinstance(value, Mapping):

@@ -23,7 +23,7 @@ ONLY_ACCENTS = re.compile(r"\b[À-ÿ]{3,40}\b")  # No Western language has such 
 
 
 class Origin(NamedTuple):
-    """A file, or a sheet or tier of one, and what it is counted in."""
+    """A file, or a sheet or tier of one, and the unit by which messages count places in it, such as lines."""
 
     path: Path
     part: str = ""
@@ -50,7 +50,7 @@ def require_small(path: Path, size: int, state: str = "is") -> None:
 
 
 def read_text(path: Path, settings: LabelSettings, most_bytes: int = -1) -> str:
-    """All of it, or the whole lines within its first `most_bytes`."""
+    """Return a file's whole text, or only the whole lines within its first `most_bytes`."""
     require_small(path, path.stat().st_size)
     with path.open("rb") as file:
         data = file.read(most_bytes)

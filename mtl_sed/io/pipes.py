@@ -23,7 +23,7 @@ def output_is_unread() -> bool:
 
 
 def _guard(stream: Any) -> None:
-    """The stream is changed in place, since libraries keep the one that they found when they were imported."""
+    """Make a stream drop its output once its reader has gone. It is patched in place, since libraries hold on to it."""
     raw = getattr(stream.buffer, "raw", stream.buffer)
     if "write" in vars(raw):
         return

@@ -8,9 +8,9 @@ FEWEST_FRAMES = 128  # fewer may be opposite by chance
 
 
 def inverted_channels(channels: np.ndarray) -> set[int]:
-    """Of (frames, channels), those to negate so that each agrees with any earlier channel that has the same sound.
+    """Return the channels of (frames, channels) that are inverted copies of an earlier one, and should be negated.
 
-    Changes are compared in place of samples, so that DC offsets and their drift do not count.
+    Differences between samples are compared, and not the samples, so that DC offsets and their drift do not count.
     """
     inverted: set[int] = set()
     if channels.shape[1] == 1 or len(channels) < FEWEST_FRAMES:
@@ -30,7 +30,10 @@ def inverted_channels(channels: np.ndarray) -> set[int]:
 
 
 def _is_inverse(first: np.ndarray, second: np.ndarray) -> bool:
-    """A tone may reach spaced microphones half a period apart. Then a delay explains them better than a sign does."""
+    """Return whether the two channels are opposite in sign, and no delay between them explains that better.
+
+    A tone may reach spaced microphones half a period apart, which looks like an inversion.
+    """
     first, second = (np.subtract(one[STRIDE:], one[:-STRIDE], dtype=np.float64) for one in (first, second))
     size = 2 ** len(first).bit_length()
     by_delay = np.fft.irfft(np.fft.rfft(first, size) * np.fft.rfft(second, size).conj(), size)

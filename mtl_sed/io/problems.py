@@ -1,4 +1,4 @@
-"""Going on past a fault in a user's files, so that all of them are named at once."""
+"""Collecting the faults in a user's files, so that one error can list them all."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,14 +10,14 @@ SHOWN = 10  # of each kind, in an error's message
 
 class Problems:
     def __init__(self) -> None:
-        # The inner dictionaries are ordered sets, since a file that serves as several tables has its faults once.
+        # The inner dictionaries are ordered sets, so a file that serves as several tables has each fault listed once.
         self._by_heading: dict[str, dict[str, None]] = {}
 
     def __len__(self) -> int:
         return sum(map(len, self._by_heading.values()))
 
     def add(self, problem: str | UserError, heading: str = "") -> None:
-        """The `heading` says what a kind of problem has in common, such as its remedy."""
+        """Record a problem. The `heading` says what its kind of problem has in common, such as the remedy."""
         if isinstance(problem, ProblemsFound):
             for its_heading, found in problem.problems.by_heading().items():
                 self.extend(found, its_heading)
@@ -30,7 +30,7 @@ class Problems:
 
     @contextmanager
     def noting(self) -> Iterator[None]:
-        """A `UserError` ends the block, and is kept for later."""
+        """Catch a `UserError` that ends the block, and record it as a problem."""
         try:
             yield
         except UserError as error:
@@ -48,14 +48,14 @@ class Problems:
 
 
 class ProblemsFound(UserError):
-    """Its message has the first few problems of each kind."""
+    """An error whose message lists the first few problems of each kind."""
 
     problems: Problems
 
 
 @contextmanager
 def gathering(outer: Problems | None = None) -> Iterator[Problems]:
-    """Raise all that the block has noted when it ends, unless they go to the `outer` problems of a caller."""
+    """Collect the block's problems, and raise them together at its end. If `outer` is given, add them to it instead."""
     problems = Problems() if outer is None else outer
     with problems.noting():
         yield problems

@@ -8,7 +8,7 @@ from mtl_sed.core.labels import AUDIO_SUFFIXES
 from mtl_sed.io.audio_file import warn_once
 from mtl_sed.io.search import is_hidden, search, suffix_of
 
-# What commonly lies beside recordings and is none. Text of other kinds is told by its content.
+# Files with these suffixes often lie beside recordings. Other text files are recognised by their content.
 OTHER_SUFFIXES = {
     *("csv", "eaf", "jams", "json", "md", "textgrid", "tsv", "txt", "xml", "yaml"),
     *("doc", "docx", "ods", "odt", "parquet", "pdf", "xls", "xlsx", "db", "ini"),
@@ -23,7 +23,10 @@ def is_audio(path: Path) -> bool:
 
 
 def recordings_under(folder: Path) -> tuple[list[Path], list[OSError]]:
-    """With an error for each folder that cannot be listed. A warning names the other files that might be recordings."""
+    """Return the audio files under a folder, and an error for each folder that cannot be listed.
+
+    A warning names any other files that might be recordings.
+    """
     files, unreadable = search(folder)
     if doubtful := [path.relative_to(folder) for path in files if _is_doubtful(path)]:
         problem = "has files that might be recordings, and are passed over for a hidden name or an unknown suffix: %s"

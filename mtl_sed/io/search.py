@@ -8,14 +8,14 @@ from mtl_sed.core.errors import UserError, some
 
 
 def files_under(folder: Path, suffixes: Container[str]) -> list[Path]:
-    """At any depth and through links, without hidden files. `suffixes` are in lower case and have no dot."""
+    """List the files with these `suffixes` (lower case, no dot) at any depth and through links, except hidden ones."""
     found, unreadable = search(folder)
     require_readable(unreadable)
     return [path for path in found if suffix_of(path) in suffixes and not is_hidden(path)]
 
 
 def search(folder: Path) -> tuple[list[Path], list[OSError]]:
-    """Every file outside hidden folders, and an error for each folder that cannot be listed."""
+    """Return every file outside hidden folders, and an error for each folder that cannot be listed."""
     found, visited = [], set()
     unreadable: list[OSError] = []
     for parent, folders, names in os.walk(folder, onerror=unreadable.append, followlinks=True):

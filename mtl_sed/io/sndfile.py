@@ -15,13 +15,14 @@ from mtl_sed.core.errors import UserError
 from mtl_sed.io.audio_file import warn_once
 from mtl_sed.io.files import fingerprint
 
-UNKNOWN_FRAMES = 2**63 - 1  # the length of a FLAC file that was written to a pipe
+UNKNOWN_FRAMES = 2**63 - 1  # what libsndfile gives as the length of a FLAC file that was written to a pipe
 UNKNOWN_SIZE = 0x7FFF0000  # a 32-bit header that was written to a pipe claims this or more
 # libsndfile reads what is left of a truncated file, and only its log has the size that the header states.
 STATED_SIZE = re.compile(r"^ *(?:data|SSND|Data [Ss]ize) *: (\d+)", re.MULTILINE)
-LARGEST_HEADER = 4096  # that a recorder may count into the size of its audio
+LARGEST_HEADER = 4096  # the most header bytes that a recorder may count into the size of its audio
 MALFORMED = 3  # the code of libsndfile's error for a CAF file of the wrong size, among others
-SECOND_HEADER = "No 'RIFF' chunk marker"  # its words for a WAV file that has two, of which FFmpeg would read the first
+# libsndfile's error for a WAV file with two headers, of which FFmpeg would read only the first.
+SECOND_HEADER = "No 'RIFF' chunk marker"
 WAV_FORMATS = {"WAV", "WAVEX", "RF64"}
 SAMPLE_BYTES = {"PCM_U8": 1, "ULAW": 1, "ALAW": 1, "PCM_16": 2, "PCM_24": 3, "PCM_32": 4, "FLOAT": 4, "DOUBLE": 8}
 TAG = re.compile(rb"\0?(?:ID3|TAG|APETAGEX|LYRICSBEGIN)")
@@ -37,7 +38,7 @@ SHORT_SEEK = 3  # seconds
 
 class Sndfile(soundfile.SoundFile):
     def __init__(self, path: Path, raw: FileIO) -> None:
-        """A copy of a descriptor shares its position, so `raw` shows how far libsndfile has read."""
+        """Open a duplicate of `raw`'s descriptor. They share a position, so `raw` shows how far libsndfile has read."""
         super().__init__(os.dup(raw.fileno()))
         self._path, self._raw, self._position = path, raw, 0
 
@@ -46,7 +47,7 @@ class Sndfile(soundfile.SoundFile):
         return self.frames
 
     def seekable(self) -> bool:
-        """Otherwise soundfile seeks after each read, which garbles the next frames of an MP3."""
+        """Return False, or soundfile would seek after each read, which garbles the next frames of an MP3."""
         return False
 
     def go_to(self, position: int) -> None:
@@ -60,13 +61,13 @@ class Sndfile(soundfile.SoundFile):
         self.read_frames(min(position, self.frames) - self._position)
 
     def read_frames(self, frames: int) -> np.ndarray:
-        """16-bit samples stay so: libsndfile converts them ten times as slowly as it reads them."""
+        """Read (frames, channels). 16-bit audio stays int16: libsndfile converts ten times as slowly as it reads."""
         block = self.read(frames, "int16" if self.subtype == "PCM_16" else "float32", always_2d=True)
         self._position += len(block)
         return block
 
     def sees_all(self) -> bool:
-        """Whether libsndfile would read the file to its end. Raises if audio is lost. Ask before any reading."""
+        """Return whether libsndfile would read to the file's end, and raise if it is cut short. Call before reading."""
         if self.frames == UNKNOWN_FRAMES:
             return False
         if self.format == "MP3":
@@ -83,7 +84,10 @@ class Sndfile(soundfile.SoundFile):
         return True
 
     def _audio_follows(self, end: int, size: int) -> bool:
-        """A recorder that lost power leaves a size that is 0 or out of date, and one past 4 GB lets it overflow."""
+        """Return whether more audio follows the `end` that the header states.
+
+        A recorder that lost power leaves a size that is 0 or out of date, and past 4 GB the size overflows.
+        """
         if size - end <= MOST_JUNK:
             return False
         rest = os.pread(self._raw.fileno(), MOST_PADDING + 1, end)
@@ -93,7 +97,10 @@ class Sndfile(soundfile.SoundFile):
         return not (is_padding or TAG.match(rest))
 
     def _is_one_ogg_stream(self, size: int) -> bool:
-        """A stream that stops after a whole page was never closed, and one that stops inside a page has been cut."""
+        """Return whether the file's first and last pages are of one Ogg stream, and raise if it is cut short.
+
+        A stream that stops after a whole page was merely never closed. One that stops inside a page has been cut.
+        """
         if not (first := OGG_PAGE.match(os.pread(self._raw.fileno(), 27, 0))):
             return True
         end = os.pread(self._raw.fileno(), LARGEST_OGG_PAGE, max(0, size - LARGEST_OGG_PAGE))
@@ -105,7 +112,7 @@ class Sndfile(soundfile.SoundFile):
 
 @contextmanager
 def opened_by_libsndfile(path: Path) -> Iterator[Sndfile | None]:
-    """None if it does not know the format."""
+    """Open a file with libsndfile, or yield None if libsndfile does not know its format."""
     with FileIO(path) as raw:
         try:
             file = Sndfile(path, raw)
@@ -127,9 +134,10 @@ def opened_by_libsndfile(path: Path) -> Iterator[Sndfile | None]:
 
 @cache
 def _mp3_has_its_length(path: Path, version: object) -> bool:
-    """libsndfile stops at a length that may be a guess from the first frame's bit rate, or that of a file's first part.
+    """Return whether the MP3 really ends at the length that libsndfile gives, where libsndfile stops reading.
 
-    Going there takes a scan, which is done once for each `version` of the file.
+    That length may be a guess from the first frame's bit rate, or that of a joined file's first part. Checking it takes
+    a scan, which is done once for each `version` of the file.
     """
     with FileIO(path) as raw, Sndfile(path, raw) as file:
         try:
@@ -138,6 +146,7 @@ def _mp3_has_its_length(path: Path, version: object) -> bool:
         except soundfile.LibsndfileError:
             return False
         rest = raw.read(MOST_PADDING).lstrip(b"\0")
-    # Only an APE tag may be long, for its picture. After another, the next part of a joined file may follow.
+    # Only an APE tag may be long, as it can hold a picture. Much data after another tag may be a joined file's next
+    # part.
     is_tag = rest.startswith(b"APETAGEX") or (len(rest) <= LARGEST_HEADER and TAG.match(rest) is not None)
     return reaches_it and (is_tag or not rest)

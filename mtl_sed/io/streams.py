@@ -30,11 +30,11 @@ class Stream:
 
     @property
     def seconds(self) -> float:
-        """What has been read, or what is expected if that is more."""
+        """The seconds read so far, or the expected length if that is more."""
         return max(self.frames_read, self.expected_frames) / self.rate
 
     def mono(self, sample_rate: int) -> Iterator[np.ndarray]:
-        """The samples that `read_mono` gives, a block at a time."""
+        """Yield the samples that `read_mono` gives, a block at a time."""
         resampler = None if self.rate == sample_rate else soxr.ResampleStream(self.rate, sample_rate, 1)
         require_bearable_length(self.name, self.seconds)
         for block in self.blocks:
@@ -53,7 +53,7 @@ class Stream:
 
 @contextmanager
 def file_stream(path: Path, channel: int | None = None) -> Iterator[Stream]:
-    # A thread decodes the next block meanwhile.
+    # A thread decodes the next block while the caller works on the current one.
     with opened(path) as whole, ThreadPoolExecutor(1) as reader:
         file = whole if channel is None else OneChannel(whole, channel, path)
         size = block_frames(whole.samplerate, whole.channels)  # All channels are decoded.

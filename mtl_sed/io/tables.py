@@ -33,7 +33,7 @@ TITLE_LINES = 30
 CELLS_SHARED = 10_000  # a cell that equals one of this many recent ones, as names and labels do, is stored once
 _SECONDS = r"(_?time)?_?([(\[]?(s|secs?|seconds)[)\]]?)?"
 _LABEL = r"(event_|sound_)?(label|class)|event|sound|annotation|species|common_name|category"
-OTHER_NAMES = {  # of a column, folded
+OTHER_NAMES = {  # patterns for each column's other names, after `fold`
     "filename": r"(audio_?|sound_?)?(file_?(name|path)?|path)|audio",
     "onset": rf"(onset|start|begin){_SECONDS}",
     "offset": rf"(offset|end|stop){_SECONDS}",
@@ -51,7 +51,7 @@ AUDIO_FILE = re.compile(rf"[^\s.]\.({'|'.join(AUDIO_SUFFIXES)})$", re.I)
 
 
 def fold(name: str) -> str:
-    """What is left of a column name or label once case, spacing and width are ignored."""
+    """Normalise a column name or label, so that case, spacing and character width make no difference."""
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).translate(FULL_WIDTH).strip().casefold())
 
 
@@ -64,7 +64,7 @@ class Table:
     decimal_mark: str | None = None
 
     def choose(self, places: Sequence[int], role: str, settings: LabelSettings) -> int | None:
-        """Which of the columns that could have a role has it. An empty one counts only if all are empty."""
+        """Choose among the columns that could have a role, or ask the user. An empty one counts only if all are."""
         filled = [place for place in places if any(row[place] for row in self.rows)]
         if len(filled) > 1:
             names = " or ".join(repr(self.header[place]) for place in filled)
@@ -77,7 +77,7 @@ class Table:
         return [places[fold(column)] for column in columns]
 
     def cells(self, *columns: str) -> Iterator[tuple[int, list[str]]]:
-        """Each row's line number and its cells in the named columns."""
+        """Yield each row's line number and its cells in the named columns."""
         indices = self.places(*columns)
         for line, row in zip(self.lines, self.rows, strict=True):
             yield line, [row[index] for index in indices]
@@ -99,7 +99,7 @@ class Table:
         return value
 
     def numbers(self, *columns: str) -> np.ndarray:
-        """(rows, columns)."""
+        """Return the named columns as numbers, (rows, columns)."""
         with suppress(ValueError):  # a clean table converts in one call; going cell by cell finds what is wrong
             values = np.array([cells for _, cells in self.cells(*columns)], np.float64)
             if np.isfinite(values).all():
@@ -116,7 +116,7 @@ class Header(NamedTuple):
 def read_table(
     path: Path, columns: Sequence[str], has_header: bool = True, settings: LabelSettings = DEFAULTS
 ) -> Table:
-    """The rows under the first line that names all of `columns`. Without a header, those are the first ones."""
+    """Read the rows under the first line that names all `columns`. Without a header, they are the first columns."""
     with gathering() as problems:
         if not has_header:
             return parse_table(read_lines(path, settings), Header(0, "\t", columns), problems)
@@ -127,7 +127,7 @@ def read_table(
 
 
 def read_tables(path: Path, columns: Sequence[str], settings: LabelSettings, problems: Problems) -> Iterator[Table]:
-    """A file's one table, or those on a workbook's chosen sheets. Each of the `columns` then goes by that name."""
+    """Yield a file's one table, or those on a workbook's chosen sheets. Matching headers are renamed to `columns`."""
     for text in read_texts(path, settings, partial(find_header, columns=columns, settings=settings)).values():
         if not (header := find_header(text.lines, columns, settings)):
             roles = [role for column in columns if (role := ROLE_OF.get(column, column)) in ROLES]
@@ -146,7 +146,7 @@ def read_tables(path: Path, columns: Sequence[str], settings: LabelSettings, pro
 
 
 def read_texts(path: Path, settings: LabelSettings, fits: Callable[[list[str]], object]) -> dict[str, Text]:
-    """A workbook's sheets whose lines fit, by name, or else the file's own lines."""
+    """Return a workbook's sheets whose lines satisfy `fits`, by name, or else a text file's lines under ""."""
     if suffix_of(path) in NOT_TABLES:
         raise UserError(f"{path} is not a table in plain text; save it as CSV or TSV")
     if suffix_of(path) in WORKBOOK_SUFFIXES:
@@ -155,7 +155,7 @@ def read_texts(path: Path, settings: LabelSettings, fits: Callable[[list[str]], 
 
 
 def parse_table(text: Text, header: Header, problems: Problems) -> Table:
-    """A row that does not fit the table is left out, and added to the `problems`."""
+    """Parse the lines into a table. A row that does not fit is left out, and added to the `problems`."""
     (origin, lines), (skipped, separator, given_names) = text, header
     has_header = not given_names
     reader = csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=True, strict=True)
@@ -175,7 +175,7 @@ def parse_table(text: Text, header: Header, problems: Problems) -> Table:
 
     @cache
     def notes_are_clear() -> bool:
-        """Where names have spaces and no suffix, a note cannot be told from a clip with no events."""
+        """Return whether a note can be told from a clip with no events. Names with spaces need a suffix."""
         return has_suffixes or not any(PROSE.search(row[0]) for row in table.rows if any(row[1:]))
 
     while has_header and len(table.rows) > 1 and _is_footer(table.rows[-1], has_suffixes, notes_are_clear):
@@ -204,7 +204,7 @@ def parse_table(text: Text, header: Header, problems: Problems) -> Table:
 
 
 def first_rows(lines: list[str]) -> Iterator[tuple[Header, list[str]]]:
-    """Each line at which a table might start, with its cells by each separator."""
+    """Yield each line at which a table might start, split into cells by each separator in turn."""
     for number, line in enumerate(lines[:TITLE_LINES]):
         for separator in SEPARATORS:
             with suppress(csv.Error):
@@ -213,7 +213,7 @@ def first_rows(lines: list[str]) -> Iterator[tuple[Header, list[str]]]:
 
 
 def find_header(lines: list[str], columns: Sequence[str], settings: LabelSettings = DEFAULTS) -> Header | None:
-    """A line with the columns' own names counts before one with their other names."""
+    """Find the line that names all `columns`. A line with their exact names wins over one with other names."""
     for has_column in (lambda cells, column: fold(column) in cells, partial(_places, settings=settings)):
         for header, cells in first_rows(lines):
             folded = [*map(fold, cells)]
@@ -223,14 +223,17 @@ def find_header(lines: list[str], columns: Sequence[str], settings: LabelSetting
 
 
 def places_named(folded_header: list[str], column: str) -> list[int]:
-    """The column with this very name, or else all that have one of its other names."""
+    """Return the index of the column with exactly this name, or else of all that have one of its other names."""
     own = [index for index, name in enumerate(folded_header) if name == fold(column)]
     pattern = OTHER_NAMES.get(column)
     return own or [index for index, name in enumerate(folded_header) if pattern and re.fullmatch(pattern, name)]
 
 
 def _places(folded_header: list[str], column: str, settings: LabelSettings) -> list[int]:
-    """One setting serves all of a dataset's tables, so a table that lacks the chosen name may have a usual one."""
+    """Return the column that the user chose for this role, or else those that have a usual name for it.
+
+    One setting serves all of a dataset's tables, so a table may lack the chosen name.
+    """
     chosen = settings.headers.get(ROLE_OF.get(column, column))
     if chosen and fold(chosen) in folded_header:
         return [folded_header.index(fold(chosen))]
@@ -238,7 +241,7 @@ def _places(folded_header: list[str], column: str, settings: LabelSettings) -> l
 
 
 def _is_footer(row: list[str], has_suffixes: bool, notes_are_clear: Callable[[], bool]) -> bool:
-    """Whether the last row is a total or a note that cannot be taken for a clip."""
+    """Return whether the last row is a total or a note, and cannot be a clip."""
     if any(map(AUDIO_FILE.search, row)):
         return False
     text, *others = filter(None, row)
@@ -248,7 +251,7 @@ def _is_footer(row: list[str], has_suffixes: bool, notes_are_clear: Callable[[],
 
 
 def as_text(cell: str, guard: str = "'") -> str:
-    """With the `guard` before it, if a spreadsheet would take it for a formula."""
+    """Put the `guard` before a cell that a spreadsheet would take for a formula."""
     return guard + cell if FORMULA.match(cell) else cell
 
 

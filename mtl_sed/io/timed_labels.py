@@ -33,7 +33,7 @@ class FileLabels(NamedTuple):
         return frozenset(event.label for event in self.events).union(each.label for each in self.soft)
 
     def only_within(self, stretches: Iterable[Event]) -> "FileLabels":
-        """With the rest of the file unknown."""
+        """Return these labels with everything outside the `stretches` marked as unknown."""
         labelled = joined((onset, offset) for _, onset, offset in stretches)
         rest = (Unknown(*interval) for interval in without([(0, LATEST_SECONDS)], labelled))
         return self._replace(unknown=(*self.unknown, *rest))
@@ -41,7 +41,7 @@ class FileLabels(NamedTuple):
 
 @dataclass
 class TimedLabels:
-    events: list[Row[Event | None]] = field(default_factory=list)  # with those that likely soft labels make
+    events: list[Row[Event | None]] = field(default_factory=list)  # including the events made from likely soft labels
     soft: dict[str, list[SoftLabel]] = field(default_factory=lambda: defaultdict(list))  # by filename
     unknown: dict[str, list[Unknown]] = field(default_factory=lambda: defaultdict(list))
 
@@ -70,11 +70,12 @@ class TimedLabels:
                 with problems.noting():
                     label = vocabulary.resolve(origin, line, label)
                     self.soft[filename].append(SoftLabel(label, onset, offset, probability))
-        # A label that is only ever unknown is no class, so these come once all classes have their spelling.
+        # Unknown labels come after the soft ones: they never create a class, and only take an existing class's
+        # spelling.
         for _, _, filename, span in found.uncertain:
             if span.is_unknown:
                 self.unknown[filename].append(Unknown(span.onset, span.offset, vocabulary.spelt(span.label) or None))
-        # Soft labels take the place of the events that they lie on, and a sure event must not lose to one.
+        # Soft labels override the events that they overlap, so each sure event becomes a soft label of 1 too.
         for row in found.events:
             if row.value and row.filename in self.soft:
                 self.soft[row.filename].append(SoftLabel(*row.value, 1.0))
@@ -82,7 +83,7 @@ class TimedLabels:
             log.info("These stretches have no label, so they count as unknown: %s", some(nameless, 3, "; "))
 
     def by_file(self) -> dict[str, FileLabels]:
-        """The same in whatever order the rows are."""
+        """Return each file's labels, sorted so that the order of the rows makes no difference."""
         return {
             name: FileLabels(
                 events,
@@ -98,9 +99,10 @@ def _order(unknown: Unknown) -> tuple[float, float, str, int]:
 
 
 def outside_own_set(rows: Iterable[tuple[Row, Iterable[str]]], path: Path) -> dict[str, Unknown]:
-    """For each filename, the classes that its set of labels lacks. Each row comes with the classes that it names.
+    """For each filename, mark as unknown the classes that its set of labels never names.
 
-    A set is a file or a folder directly in `path`, or else that file itself. Audio in several has the classes of all.
+    Each row comes with the classes that it names. A set is a file or a folder directly in `path`, or `path` itself if
+    that is a file. Audio that is in several sets is labelled for the classes of all of them.
     """
     classes: dict[tuple[str, ...], set[str]] = defaultdict(set)
     sets: dict[str, set[tuple[str, ...]]] = defaultdict(set)
@@ -115,7 +117,7 @@ def outside_own_set(rows: Iterable[tuple[Row, Iterable[str]]], path: Path) -> di
 
 
 def stretch_rows(settings: LabelSettings, outer: Problems | None = None) -> list[Row[Event | None]]:
-    """Those of the setting `labelled`, whose own labels make no difference."""
+    """Read the stretches in the file that the setting `labelled` names. Any labels in that file are ignored."""
     if not (path := settings.labelled):
         return []
     plain = settings.model_copy(update={"columns": {"label": None}, "rename": {"*": STRETCH}, "ignore": ()})

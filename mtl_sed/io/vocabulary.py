@@ -1,4 +1,4 @@
-"""From the labels in a user's files to classes: their spelling, and the names that the user gives them."""
+"""Turning the labels in a user's files into classes: their spelling, and the names that the user gives them."""
 
 import logging
 import unicodedata
@@ -17,7 +17,7 @@ ANY_OTHER = "*"
 
 
 class Vocabulary:
-    """Gives each label its class's spelling. Without classes it learns them, and refuses two spellings of one."""
+    """Maps each label to its class. If no classes are given, it collects them, and refuses two spellings of one."""
 
     def __init__(self, classes: Iterable[str] | None = None, settings: LabelSettings = DEFAULTS) -> None:
         self._is_open = classes is None
@@ -38,11 +38,11 @@ class Vocabulary:
 
     @property
     def only_class(self) -> str | None:
-        """If exactly one was given."""
+        """The class, if exactly one was given, or else None."""
         return None if self._is_open or len(self) != 1 else next(iter(self._classes.values()))
 
     def renamed(self, label: str) -> str | None:
-        """None is for a label that marks no class."""
+        """Apply the `rename` setting to a label. Return None for a label that is dropped or ignored."""
         if label not in self._renamed:
             name = self._renames.get(fold(label), self._renames.get(ANY_OTHER, label))
             if self._to_ignore and self._to_ignore & {fold(label), fold(name or "")}:
@@ -52,15 +52,18 @@ class Vocabulary:
         return self._renamed[label]
 
     def ignores(self, label: str) -> bool:
-        """By its own name or by its new one. It then marks no class."""
+        """Return whether the `ignore` setting lists this label, by its own name or by its new one."""
         return self.renamed(label) is None and label in self._ignored
 
     def spelt(self, label: str) -> str:
-        """As its class, if there is one."""
+        """Return the label in its class's spelling, or unchanged if it matches no class."""
         return self._classes.get(fold(label), label)
 
     def mention_unused(self) -> None:
-        """A table of names may well cover more classes than the labels have, but a typed name is likely misspelt."""
+        """Warn about names in `rename` and `ignore` that match no label, and so are probably misspelt.
+
+        A table of renames is not checked, since it may well cover more classes than the labels have.
+        """
         met, renames = {*map(fold, self._renamed)}, self._settings.rename
         new_names = {fold(self._renames.get(key, self._renames.get(ANY_OTHER)) or "") for key in met}
         typed = renames if isinstance(renames, dict) else {}
@@ -100,12 +103,12 @@ class Vocabulary:
 
 
 def _plain(label: str) -> str:
-    """Without the differences that nobody can see."""
+    """Remove invisible differences: Unicode composition and non-breaking spaces."""
     return unicodedata.normalize("NFC", label).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def _read_renames(path: Path, settings: LabelSettings) -> dict[str, str | None]:
-    """A label and its class in each row, as in AudioSet's table of names. A header renames nothing, so it may stay."""
+    """Read a table of labels and their classes, like AudioSet's. A header row is harmless, as it matches no label."""
     if not path.is_file():
         raise UserError(
             f"{path} does not exist; give a table, or names as in {settings.typed('rename', {'old': 'new'})}"

@@ -19,7 +19,7 @@ TOO_LARGE = 3  # the exit status
 
 
 def _text(cell: Any) -> str:
-    """A line break becomes a space, so that a row's number is its line's."""
+    """Return a cell as text. A line break becomes a space, so that each row stays on one line."""
     if isinstance(cell, str):
         return " ".join(cell.splitlines())
     if isinstance(cell, float):
@@ -50,7 +50,7 @@ def _lines(sheet: Any, has_merges: bool, room: float) -> list[str]:
 
 
 def main(path: Path, room: float) -> None:
-    """`room` is the most characters that the sheets may hold together."""
+    """Print the workbook's sheets. `room` is the most characters that they may hold together."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

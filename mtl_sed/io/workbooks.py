@@ -21,7 +21,7 @@ WORKBOOK_SUFFIXES = {"xlsx", "xlsm", "xlsb", "xls", "ods"}
 
 
 def read_sheets(path: Path, settings: LabelSettings, fits: Callable[[list[str]], object]) -> dict[str, Text]:
-    """The sheets whose lines fit, by name. If there are several, the settings must choose among them."""
+    """Return the sheets whose lines satisfy `fits`, by name. If several do, the settings must choose among them."""
     sheets, wanted = _sheets(path), {name.casefold() for name in settings.sheets}
     filled = {
         name: Text(Origin(path, f"sheet {name}", "row"), lines)
@@ -37,7 +37,7 @@ def read_sheets(path: Path, settings: LabelSettings, fits: Callable[[list[str]],
         )
     if unknown := wanted - {"*", *(name.casefold() for name, _, _ in sheets)}:
         log.warning("%s has no sheet %s.", path, some(sorted(unknown)))
-    # Where none fits, the first sheet's reader says what it lacks.
+    # If no sheet fits, the first is returned, so that its reader can say what it lacks.
     chosen = chosen or fitting or list(filled)[:1]
     if not chosen:
         raise UserError(f"{path} has no visible sheet with anything on it")
@@ -48,7 +48,7 @@ def read_sheets(path: Path, settings: LabelSettings, fits: Callable[[list[str]],
 
 def _sheets(path: Path) -> list[tuple[str, bool, list[str]]]:
     require_small(path, path.stat().st_size)
-    # The old .xls format is no archive.
+    # The old .xls format is not a zip archive.
     with suppress(zipfile.BadZipFile, NotImplementedError, ValueError), zipfile.ZipFile(path) as archive:
         require_small(path, sum(member.file_size for member in archive.infolist()), "is, once unpacked,")
     request = json.dumps([str(path), label_text.LARGEST_MEGABYTES * 1e6]).encode()

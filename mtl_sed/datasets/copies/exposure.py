@@ -15,13 +15,17 @@ Span = tuple[str, float, float]  # the digest of a file, and a start and an end 
 
 @dataclass(frozen=True)
 class Exposure:
-    """Audio that has a sketch is known by its sound, since recorders reuse names. Other audio is known by name."""
+    """A set of recordings that a run has used.
+
+    Audio that has a sketch (an audio fingerprint) is recognised by its sound, since recorders reuse file names. Other
+    audio is recognised by name.
+    """
 
     names: frozenset[str] = frozenset()  # of all the recordings
-    unsketched: frozenset[str] = frozenset()  # those of the names that have no sketch to go by
-    groups: frozenset[str] = frozenset()  # the names that a user's `recordings` table gave them
+    unsketched: frozenset[str] = frozenset()  # the names of the recordings that have no usable sketch
+    groups: frozenset[str] = frozenset()  # the recordings' names in a user's `recordings` table
     heard: Heard = field(default_factory=lambda: Heard({}))
-    spared: frozenset[Span] = frozenset()  # sections of heard files that lay on another side
+    spared: frozenset[Span] = frozenset()  # sections of the `heard` files that the run did not use
 
     @classmethod
     def of(cls, clips: Sequence[Clip], own: OwnFiles | None, other_sections: Iterable[Clip] = ()) -> "Exposure":
@@ -38,13 +42,13 @@ class Exposure:
         )
 
     def __or__(self, other: "Exposure") -> "Exposure":
-        """A section stays spared only if neither has met it."""
+        """Return the union. A section stays spared only if neither run has used it."""
         spared = {span for span in self.spared if other._spares(span)} | set(filter(self._spares, other.spared))
         united = (self.names | other.names, self.unsketched | other.unsketched, self.groups | other.groups)
         return Exposure(*united, self.heard | other.heard, frozenset(spared))
 
     def among(self, clips: Iterable[Clip], own: OwnFiles | None) -> set[str]:
-        """The recordings of those `clips` that it holds."""
+        """Return the names of the `clips`' recordings that the run has used."""
         if own is None:
             return {clip.recording for clip in clips} & self.names
         copied = self.heard.recognises(own.heard) if self.heard.sketches else set()
@@ -64,7 +68,7 @@ class Exposure:
         return digest not in self.heard.sketches or any(covering)
 
     def save(self, path: Path) -> None:
-        """As a JSON file, with the sketches beside it."""
+        """Write a JSON file, and the sketches in an .npz file beside it."""
         self.heard.save(path.with_suffix(".npz"))
         write_json(path, {name: sorted(value) for name, value in vars(self).items() if name != "heard"})
 

@@ -1,4 +1,4 @@
-"""Audio by its content, whatever its files are called: a dataset's copies, and what a run has heard."""
+"""Identifying audio by its content, to find the copies in a dataset and the files that a run has already used."""
 
 import hashlib
 import json
@@ -26,7 +26,8 @@ NO_SKETCH: Sketch = np.empty(0, np.int64)
 
 @dataclass(frozen=True)
 class Heard:
-    sketches: Mapping[str, Sketch]  # by the digest of the file's bytes; audio with NO_SKETCH is known by that alone
+    # Keyed by the digest of the file's bytes. Audio with NO_SKETCH is recognised by that digest alone.
+    sketches: Mapping[str, Sketch]
 
     def __or__(self, other: "Heard") -> "Heard":
         return Heard({**self.sketches, **other.sketches})
@@ -36,7 +37,7 @@ class Heard:
         return [(digests[part], digests[whole]) for part, whole in copies([self.sketches[each] for each in digests])]
 
     def recognises(self, other: "Heard") -> set[str]:
-        """The other's digests whose audio is a copy of some of this."""
+        """Return the digests in `other` whose audio is a copy of any audio in this collection."""
         same = DisjointSet([*self.sketches, *other.sketches])
         for pair in (self | other).copy_pairs():
             same.merge(*pair)
@@ -44,7 +45,8 @@ class Heard:
         return {digest for digest in other.sketches if same[digest] in known}
 
     def save(self, path: Path) -> None:
-        steps = [np.diff(peaks, prepend=0) for peaks in self.sketches.values()]  # which compress to two bytes each
+        # Differences compress to two bytes each.
+        steps = [np.diff(peaks, prepend=0) for peaks in self.sketches.values()]
         with replacing(path) as draft:
             np.savez_compressed(
                 draft,
@@ -68,7 +70,10 @@ class Heard:
 
 
 def listen(digests: Mapping[Path, str], root: Path, cache_dir: Path) -> tuple[Heard, dict[Path, str]]:
-    """The files' sketches, and what is wrong with those that cannot be decoded. Each root has a cache entry."""
+    """Return the files' sketches, and an error message for each file that cannot be decoded.
+
+    The sketches are cached in one file for each `root`.
+    """
     entry = cache_dir / "sketches" / f"{_name(ascii(root))}.npz"
     entry.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(entry.with_suffix(".lock")):

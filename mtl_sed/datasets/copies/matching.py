@@ -1,8 +1,8 @@
 """Which sketches are of the same recording: a copy at any gain, rate or format, or an excerpt.
 
-Three peaks that lie close together make a landmark. Each file offers a few of its landmarks to an index, and looks up
-all of its own there. Two files that share several at one lag are then compared peak by peak. A look-up has a bounded
-number of answers, so the cost grows with the hours of audio, and not with the pairs of files.
+Three peaks that lie close together make a landmark. A few of each file's landmarks are put in an index, and all of its
+landmarks are looked up there. Two files that share several at one lag are then compared peak by peak. A look-up has a
+bounded number of answers, so the cost grows with the hours of audio, and not with the pairs of files.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,15 +14,15 @@ from mtl_sed.datasets.copies.sketches import BINS, PITCHES, STEPS_A_BIN, Sketch
 
 TRIPLES = np.array([(0, *pair) for pair in combinations(range(1, 6), 2)])  # a peak, and any two of the next five
 LONGEST_GAP = 64  # frames
-OFFERED_PEAKS = 96  # of each file, for the index
+OFFERED_PEAKS = 96  # about how many peaks of each file have their landmarks indexed
 MOST_ANSWERS = 8
 FEWEST_VOTES = 2
-LEAST_SHARE, FEWEST_PEAKS = 0.16, 6  # a copy shares this much of the shorter file's peaks, and so many more
-WRONG_LAGS = np.array([-23, -11, -5, 5, 11, 23])  # frames beside the right one
+LEAST_SHARE, FEWEST_PEAKS = 0.16, 6  # A copy shares this fraction of the shorter file's peaks, plus FEWEST_PEAKS.
+WRONG_LAGS = np.array([-23, -11, -5, 5, 11, 23])  # offsets in frames from the matching lag, to measure chance
 
 
 def copies(sketches: Sequence[Sketch]) -> Iterator[tuple[int, int]]:
-    """Pairs of indices. A file is paired with enough of its copies to join them all."""
+    """Yield the indices (part, whole) of copies: not every pair, but enough to connect all copies of a recording."""
     for part, whole, lag in _candidates(sketches) if sketches else ():
         # Each third has to match, or mixtures that have one sound in common would pass for copies.
         thirds = np.array_split(sketches[part], 3)
@@ -33,7 +33,7 @@ def copies(sketches: Sequence[Sketch]) -> Iterator[tuple[int, int]]:
 
 
 def likeness(part: Sketch, whole: Sketch, lag: int) -> float:
-    """The share of the part's peaks that the whole has too, `lag` frames later, beyond those that chance explains.
+    """Return the share of the part's peaks that the whole has too, `lag` frames later, beyond what chance explains.
 
     Two takes of a steady hum have many peaks in common at any lag, so other lags show what chance does.
     """
@@ -44,13 +44,13 @@ def likeness(part: Sketch, whole: Sketch, lag: int) -> float:
 
 
 def _shared_peaks(part: Sketch, whole: Sketch, lag: int) -> int:
-    """A peak may have moved by one frame, and by one step of pitch."""
+    """Count the part's peaks that the whole has at this lag, to within one frame and one step of pitch."""
     nearby = part[:, None] + PITCHES * (lag + np.arange(-1, 2))
     return int((np.searchsorted(whole, nearby + 2) > np.searchsorted(whole, nearby - 1)).any(1).sum())
 
 
 def _candidates(sketches: Sequence[Sketch]) -> Iterator[tuple[int, int, int]]:
-    """A file that may be part of another, that other, and the lag between them in frames."""
+    """Yield (part, whole, lag in frames) for each pair of files of which the first may be part of the second."""
     offers = [_landmarks(sketch, -(-len(sketch) // OFFERED_PEAKS) or 1) for sketch in sketches]
     keys, frames = map(np.concatenate, zip(*offers, strict=True))
     owners = np.repeat(np.arange(len(sketches)), [len(offered) for offered, _ in offers])
@@ -69,7 +69,7 @@ def _candidates(sketches: Sequence[Sketch]) -> Iterator[tuple[int, int, int]]:
 
 
 def _landmarks(sketch: Sketch, step: int) -> tuple[np.ndarray, np.ndarray]:
-    """The key and the frame of each landmark that starts at every `step`-th peak."""
+    """Return the key and the frame of each landmark that starts at every `step`-th peak."""
     frames, pitches = np.divmod(sketch, PITCHES)
     bins = pitches // STEPS_A_BIN
     triples = (np.arange(0, len(sketch), step)[:, None, None] + TRIPLES).reshape(-1, 3)

@@ -37,7 +37,10 @@ class OwnFiles:
         cache_dir: Path,
         channel: int | None = None,
     ) -> "OwnFiles":
-        """`labelled` gives each such file's seconds. One that is broken is refused, and an unlabelled one left out."""
+        """Measure and sketch the files. `labelled` gives the length in seconds of each labelled file.
+
+        A broken labelled file is an error, and a broken unlabelled one is left out with a warning.
+        """
         seconds, problems = dict(labelled), {}
         for path in unlabelled:
             try:
@@ -58,20 +61,23 @@ class OwnFiles:
         return cls({path: seconds[path] for path in digests}, digests, heard, _copies(digests, pairs))
 
     def copies_among(self, files: Collection[Path]) -> Iterator[tuple[list[Path], bool]]:
-        """Each set of copies that holds any of the `files`, and whether some of those are excerpts of others."""
+        """Yield each set of copies that has any of the `files`, and whether some of those files are excerpts."""
         for paths in self.copies:
             if lengths := [self.seconds[path] for path in paths if path in files]:
                 yield paths, max(lengths) - min(lengths) > CODEC_PADDING_SECONDS
 
     def has_sketch(self, path: Path) -> bool:
-        """Whether it has enough peaks for its copies to be found."""
+        """Return whether the file's sketch has enough peaks for its copies to be found."""
         return len(self.heard.sketches[self.digests[path]]) >= FEWEST_SKETCHED_PEAKS
 
     def heard_in(self, paths: Iterable[Path]) -> Heard:
         return Heard({digest: self.heard.sketches[digest] for digest in sorted(self.digests[path] for path in paths)})
 
     def recordings(self, names: Mapping[Path, str], order: Sequence[Path]) -> dict[Path, str]:
-        """Files are one recording if they share a name, their audio or a group. The first in `order` names it."""
+        """Return each file's recording, which is named after its first file in `order`.
+
+        Files are one recording if they share a name, their audio or a group.
+        """
         same = DisjointSet([*order, *(names[path] for path in order), *((name,) for name in self.groups.values())])
         for path in order:
             same.merge(path, names[path])

@@ -1,4 +1,4 @@
-"""How a file sounds, as the strongest peaks of its spectrogram (Wang, 2003).
+"""Sketches, or audio fingerprints: the strongest peaks of a file's spectrogram (Wang, 2003).
 
 A peak stays in its place through a change of gain, rate or format. Another take has its peaks elsewhere, even if it
 holds the same sounds, because its background noise and its timing are its own.
@@ -22,7 +22,7 @@ LOWEST_BIN = 2  # codecs and editors filter out what lies below
 PASSBAND = 0.9  # the share of the spectrum that a resampler leaves as it is
 NEIGHBOURHOOD = (9, 7)  # the frames and bins among which a peak is the highest
 FRAMES_A_STRETCH, PEAKS_A_STRETCH = 64, 64  # about a second
-FAINTEST_PEAK = 10 ** (-55 / 20)  # beside the strongest in its stretch; a codec does not keep fainter ones
+FAINTEST_PEAK = 10 ** (-55 / 20)  # relative to the strongest in its stretch; a codec does not keep fainter ones
 
 Sketch = np.ndarray  # (peaks,) of frame * PITCHES + pitch, in rising order
 
@@ -43,7 +43,7 @@ def sketch(path: Path) -> Sketch:
 
 
 def _peaks(blocks: Iterable[np.ndarray], highest_bin: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The places and the magnitudes of each block's peaks."""
+    """Yield the positions, encoded as in a Sketch, and the magnitudes of each block's peaks."""
     window, held, first_frame = np.hanning(WINDOW).astype(np.float32), np.empty(0, np.float32), 0
     for block in blocks:
         if len(held := np.concatenate([held, block])) < WINDOW:
@@ -53,6 +53,7 @@ def _peaks(blocks: Iterable[np.ndarray], highest_bin: int) -> Iterator[tuple[np.
         is_peak[:, :LOWEST_BIN] = is_peak[:, highest_bin:] = False
         frames, bins = is_peak.nonzero()
         below, peak, above = (np.log(levels[frames, bins + side] + 1e-20) for side in (-1, 0, 1))
-        summits = bins + (above - below) / (2 * (2 * peak - below - above) + 1e-9)  # of a parabola through the three
+        # The vertex of a parabola through the three levels gives a frequency between bins.
+        summits = bins + (above - below) / (2 * (2 * peak - below - above) + 1e-9)
         yield (first_frame + frames) * PITCHES + np.rint(STEPS_A_BIN * summits).astype(np.int64), levels[frames, bins]
         held, first_frame = held[len(levels) * HOP :], first_frame + len(levels)

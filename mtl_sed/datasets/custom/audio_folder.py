@@ -21,7 +21,7 @@ EXPORTED_SUFFIXES = {"wav", "flac", "ogg", "opus", "mp3", "aif", "aiff"}  # what
 
 
 def _parts(filename: str) -> list[str]:
-    """macOS and Windows spell accents and separators their own way."""
+    """Split a path into its parts, whichever way macOS or Windows has written its accents and separators."""
     return [part for part in re.split(r"[/\\]", unicodedata.normalize("NFC", filename)) if part.strip(".")]
 
 
@@ -31,7 +31,10 @@ def _key(filename: str) -> tuple[str, ...]:
 
 
 def _originals(paths: Sequence[Path]) -> set[Path]:
-    """Such as take.mp4 beside take.wav. Under `dataset.unlisted=empty`, it would contradict its copy's labels."""
+    """Return the files that have a converted copy beside them, such as take.mp4 beside take.wav.
+
+    Under `dataset.unlisted=empty`, such a file would count as empty, and contradict its copy's labels.
+    """
     exported = {path.with_suffix("") for path in paths if suffix_of(path) in EXPORTED_SUFFIXES}
     return {path for path in paths if suffix_of(path) not in EXPORTED_SUFFIXES and path.with_suffix("") in exported}
 
@@ -47,7 +50,7 @@ class AudioFolder:
             raise UserError(f"{setting}={folder} holds no audio or video files")
         self.all_names = {path: str(path.relative_to(folder)) for path in paths}
         self._originals = originals = _originals(paths)
-        self.names = {path: name for path, name in self.all_names.items() if path not in originals}  # those in use
+        self.names = {path: name for path, name in self.all_names.items() if path not in originals}  # the files in use
         if originals:
             problem = "has converted copies of these files, which are used only if a table gives their suffix: %s"
             warn_once(folder, problem, some(sorted(map(self.all_names.__getitem__, originals))))
@@ -59,15 +62,18 @@ class AudioFolder:
                 self._ending[key[start:]].append(path)
 
     def recording(self, path: Path) -> str:
-        """The same wherever the folder is, and in whatever format the audio is."""
+        """Return the file's recording name, which depends neither on the folder's location nor on the audio format."""
         return "/".join(_parts(self.names[path])).rpartition(".")[0]
 
     def use(self, paths: Iterable[Path]) -> None:
-        """A file that a table names is in use, even if it has a converted copy."""
+        """Mark files that a table names as in use, even if they have a converted copy."""
         self.names |= {path: self.all_names[path] for path in paths}
 
     def matches(self, filename: str) -> list[Path]:
-        """A table may give more of a path than lies under the folder, or less. Case and suffix only break ties."""
+        """Return the files that a table's filename could mean. Case and suffix only break ties.
+
+        The filename may have more leading folders than the file's path under this folder, or fewer.
+        """
         key = _key(filename)
         indices = [self._whole, self._ending] if ABSOLUTE.match(filename) else [self._whole]
         longer = (index.get(key[start:]) for start in range(1, len(key)) for index in indices)
@@ -77,6 +83,6 @@ class AudioFolder:
 
 
 def measure(paths: Sequence[Path], channel: int | None, outer: Problems | None = None) -> dict[Path, float]:
-    """The seconds of each file that can be read, and has the `channel`."""
+    """Return the length in seconds of each file that can be read and has the `channel`."""
     shown = tqdm(paths, "Opening audio", unit="file", leave=False, delay=1)
     return measure_all(lambda path: audio_seconds(path, channel), shown, outer)

@@ -12,17 +12,20 @@ from mtl_sed.io.audio import LONGEST_CLIP
 
 @dataclass(frozen=True)
 class Cutter:
-    """A tag says that a sound is somewhere in a file, which says nothing of any one piece of a long one."""
+    """Cuts files into pieces. A tag says only that a sound is somewhere in a file, so it may not hold for a piece."""
 
     file_seconds: Mapping[Path, float]
     tags_hold_throughout: bool
 
     def is_vague(self, file: Clip, piece_seconds: float) -> bool:
-        """Whether its tags may not hold for a piece of this length."""
+        """Return whether the file is so long that its tags may not hold for a piece of this length."""
         return self._is_only_tagged(file) and self._seconds(file) > LONGEST_CLIP * piece_seconds
 
     def sections(self, file: Clip, length: float | None) -> list[Clip]:
-        """Each is a recording of its own. With no `length` it is the whole file. Events end where the audio does."""
+        """Cut a file into sections, each a recording of its own. With no `length`, return the whole file.
+
+        Events are cut off at the end of the audio.
+        """
         sections = cut_file(file, self._seconds(file), length or self._seconds(file))
         if not length:
             return [replace(sections[0], name=file.name, start=file.start, end=file.end)]
@@ -31,7 +34,7 @@ class Cutter:
         return [replace(section, recording=f"{file.recording}@{n}") for n, section in enumerate(sections)]
 
     def clips(self, files: Iterable[Clip], length: float) -> Iterator[tuple[Clip, list[Clip]]]:
-        """Each file or section with its clips. A tagged one that is only a little too long stays in one piece."""
+        """Yield each file or section with its clips. A tagged one that is only a little too long stays whole."""
         counts = Counter[Path]()
         for file in files:
             stays_whole = self._is_only_tagged(file) and not self.is_vague(file, length)

@@ -1,4 +1,4 @@
-"""Holding out whole recordings, so that each class has its share of clips on both sides."""
+"""Holding out whole recordings, so that each class has its share of clips in both the held-out set and the rest."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -16,10 +16,11 @@ def _strata(clip: Clip) -> list[Stratum]:
 
 
 def draw(clips: Iterable[Clip], share: float, most: float) -> set[str]:
-    """Recordings with about `share` of each class's clips, and at most `most` of all clips unless one is more.
+    """Choose recordings to hold out, with about `share` of each class's clips.
 
-    The rarest class chooses first (iterative stratification). A class gets a recording if it has two or more, and
-    keeps one. The result follows from the names and labels alone.
+    They have at most the share `most` of all clips, unless a single recording exceeds that. The rarest class is served
+    first (iterative stratification). A class with two or more recordings has one held out if it fits, and keeps one.
+    The result depends only on the names and labels.
     """
     counts: dict[str, Counter[Stratum]] = defaultdict(Counter)
     sizes: Counter[str] = Counter()
@@ -50,7 +51,7 @@ def draw(clips: Iterable[Clip], share: float, most: float) -> set[str]:
         for stratum in counts[name]:
             left[stratum] -= 1
 
-    # Silence goes last, so that it never takes the room that a class needs.
+    # Clips without events come last, so that they never take the room that a class needs.
     for stratum in sorted(holders, key=lambda stratum: (stratum == SILENCE, len(holders[stratum]), stratum)):
         names = holders[stratum]
         wanted = share * sum(counts[name][stratum] for name in names)
@@ -62,6 +63,7 @@ def draw(clips: Iterable[Clip], share: float, most: float) -> set[str]:
             take(min(possible, key=sizes.__getitem__))
 
     labelled = {name for stratum, names in holders.items() if stratum[0] == "class" for name in names}
-    if len(labelled) > 1 and not labelled & drawn:  # something must be scored, even at a class's cost
+    # Something must be scored, even if that leaves a class with no training recording.
+    if len(labelled) > 1 and not labelled & drawn:
         drawn.add(min(labelled, key=lambda name: (classes_lost(name), sizes[name], lot(name))))
     return drawn

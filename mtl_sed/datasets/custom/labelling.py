@@ -49,15 +49,15 @@ class OwnTables(LabelSettings):
 class OwnLabels:
     timed: dict[Path, FileLabels]
     tags: dict[Path, frozenset[str]]
-    untagged: dict[Path, tuple[Unknown, ...]]  # the classes of which a file's tags say nothing
+    untagged: dict[Path, tuple[Unknown, ...]]  # the classes that a file's tags leave unknown
     scenes: dict[Path, str]
-    seconds: dict[Path, float]  # of every file that has any of those
-    sides: dict[Path, str]  # as the split spells them
+    seconds: dict[Path, float]  # the length of each file that has events, tags or a scene
+    sides: dict[Path, str]  # each file's set (training, validation or test), as the split table spells it
     groups: dict[Path, str]  # from the table of recordings
 
     @classmethod
     def read(cls, audio: AudioFolder, tables: OwnTables, channel: int | None) -> "OwnLabels":
-        """Every table is read to its end and every file is opened, so one error names all that is wrong."""
+        """Read every table to its end and open every file, so that one error can list all the problems."""
         with gathering() as problems:
             paths = dict(_existing(tables, problems))
             vocabulary, locator = Vocabulary(None, tables), Locator(audio, tables.skip_missing, problems)
@@ -85,7 +85,7 @@ class OwnLabels:
             scene_of, sides = values("scenes", "scene_label"), values("split", "split", SPELLINGS)
             groups = values("recordings", "recording")
             locator.mention_skipped()
-            if not problems:  # Otherwise these could follow from the rows that were left out.
+            if not problems:  # Otherwise a table might seem empty only because its faulty rows were left out.
                 for key, found in (("events", named_in), ("tags", tags_of), ("scenes", scene_of)):
                     if key in paths and not any(found.values()):
                         problems.add(f"{paths[key]} gives no file{' that is there' * bool(locator.skipped)} a label")
@@ -112,7 +112,10 @@ def _existing(tables: OwnTables, problems: Problems) -> Iterator[tuple[str, Path
 
 
 def _untagged(rows: Sequence[Row[TagSet]], tables: OwnTables) -> dict[str, tuple[Unknown, ...]]:
-    """The classes outside a file's set. With an ignored tag, which may stand for any class, it is all of them."""
+    """Return the classes that each file's tags leave unknown: those outside its set of labels (`dataset.sets`).
+
+    All classes are unknown in a file with an ignored tag, which may stand for any of them.
+    """
     unknown = {}
     if tables.sets and tables.tags:
         unknown = outside_own_set(((row, row.value.classes) for row in rows), tables.tags)
@@ -121,7 +124,10 @@ def _untagged(rows: Sequence[Row[TagSet]], tables: OwnTables) -> dict[str, tuple
 
 
 def _untimed(tagged: Iterable[tuple[Row[TagSet], frozenset[str] | None]]) -> Iterator[str]:
-    """Each row comes with the classes of its file's events, which say that no other class is in it."""
+    """Yield a problem for each tag that has no event, in a file whose events are timed.
+
+    Each row comes with the classes of its file's events, or None if the file has no timed labels.
+    """
     for row, timed in tagged:
         if timed is not None and (lacking := row.value.classes - timed):
             yield f"{row.place}: {row.filename} has the tag {some(sorted(lacking))}"

@@ -28,7 +28,7 @@ class Locator:
     skipped: dict[str, None] = field(default_factory=dict)  # the names that have no audio, in order
 
     def locate(self, rows: Iterable[Row]) -> dict[str, Path]:
-        """The file that each of the rows' filenames means. A name that means none, or several, is left out."""
+        """Return the audio file for each of the rows' filenames. A name that matches none, or several, is left out."""
         first_rows: dict[str, Row] = {}
         for row in rows:
             first_rows.setdefault(row.filename, row)
@@ -70,7 +70,10 @@ class Locator:
 
 
 def _names_in_tools(stem: str) -> Iterator[str]:
-    """Label Studio changes the name of an upload, and AudioSet's downloaders each name a clip their own way."""
+    """Yield the names that labelling tools may have for a file.
+
+    Label Studio changes the name of an upload, and AudioSet's downloaders each name a clip their own way.
+    """
     yield UPLOAD_PREFIX.sub("", stem)
     yield re.sub(r"[^-\w.]", "", stem.replace(" ", "_"))
     if file := AUDIOSET_FILE.fullmatch(stem):

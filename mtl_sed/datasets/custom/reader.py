@@ -39,7 +39,7 @@ class Custom(OwnTables, CorpusReader):
     test_share: Share = 0.15
     validation_share: Share = 0.15
     clip_seconds: PositiveFloat
-    split_seconds: PositiveFloat = 10  # the split weighs each file in pieces of this length, whatever the model
+    split_seconds: PositiveFloat = 10  # The split counts each file in pieces of this length, whatever the model.
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -73,12 +73,12 @@ class Custom(OwnTables, CorpusReader):
         return corpus
 
     def resuming(self, stored: Mapping[str, Any]) -> Self:
-        """Before `split_seconds` was stored, the split weighed files in the model's clips."""
+        """Return a reader with the run's `split_seconds`. A run that stores none was split by its `clip_seconds`."""
         seconds = stored.get("split_seconds", stored.get("clip_seconds", self.split_seconds))
         return self.model_copy(update={"split_seconds": seconds})
 
     def write_split(self, corpus: Corpus, path: Path) -> None:
-        """The held-out files as a table for `dataset.split`. Sections of one file cannot be put in one."""
+        """Write the held-out files as a table for `dataset.split`, unless the split is by sections of files."""
         if not self.section_seconds:
             unseen = recordings_of(corpus.validation.clips + corpus.test.clips)
             labelled = [(side, source) for side, source in corpus.sources() if source.kind != "unlabelled"]
@@ -87,7 +87,7 @@ class Custom(OwnTables, CorpusReader):
             write_table(path, ("filename", "split"), sorted(rows))
 
     def read_for_scoring(self, main_task: str, met: Exposure, cache_dir: Path) -> Corpus:
-        """Unless the split names a test set, that is every recording that a run has not `met`."""
+        """Read the corpus for scoring. Unless the split names a test set, every recording outside `met` is tested."""
         if not {"events": self.events, "scene": self.scenes}.get(main_task, True):
             raise UserError(f"this model's task is {main_task}, and these labels cannot score it")
         audio = AudioFolder(self.root, "dataset.root")
@@ -107,7 +107,7 @@ class Custom(OwnTables, CorpusReader):
     def _files(
         self, audio: AudioFolder, cache_dir: Path, known_names: Set[str] = frozenset()
     ) -> tuple[list[Clip], OwnFiles, Sides]:
-        """Each file, or each of its sections, with its labels and its recording; and the sides that the split gives."""
+        """Return the labelled files (or their sections), the facts about their audio, and the split table's sets."""
         labels = OwnLabels.read(audio, self, self.channel)
         spare = AudioFolder(self.unlabelled, "dataset.unlabelled") if self.unlabelled else None
         names = {path: folder.recording(path) for folder in (spare, audio) if folder for path in folder.names}
@@ -126,14 +126,14 @@ class Custom(OwnTables, CorpusReader):
         if own.copies:
             sets = (some((audio.names.get(path, path) for path in paths), 4, " = ") for paths in own.copies)
             log.info("Files that hold the same audio count as one recording: %s.", some(sets, 3, "; "))
-        # Neither unlabelled audio nor a copy that was added after training renames a recording.
+        # The first file names a recording, so unlabelled files and copies added since training come last.
         order = sorted(own.seconds, key=lambda path: names[path] not in known_names)
         own = replace(own, groups=labels.groups)
         recordings = own.recordings(names, order)
 
         files: dict[tuple[bool, str], Clip] = {}
         for path in own.seconds:
-            # A clip's name is also a file's, when its scores are exported.
+            # A clip's name becomes a file name when its scores are exported.
             name = re.sub(r"\s", "_", names[path].replace("/", "__"))
             file = self._labelled(Clip(name + path.suffix, path, recordings[path]), labels, path in empty)
             if (other := files.setdefault((file.present is None, name), file)) is not file:
@@ -147,9 +147,10 @@ class Custom(OwnTables, CorpusReader):
         return sections, own, Sides.given(self.split, labels.sides, audio, sections)
 
     def _in_sections(self, files: list[Clip], own: OwnFiles) -> list[Clip]:
-        """An excerpt's sections do not line up with its source's, so they could put the same audio on two sides.
+        """Cut the files into sections, without letting the same audio into two of training, validation and test.
 
-        Unlabelled copies of a labelled file are left out, and a recording with labelled excerpts is not divided.
+        An excerpt's sections do not line up with its source's. So unlabelled copies of a labelled file are left out,
+        and a recording with labelled excerpts is not divided.
         """
         labelled = {file.audio: file.recording for file in files if file.present is not None}
         left_out: set[Path] = set()
@@ -172,15 +173,16 @@ class Custom(OwnTables, CorpusReader):
         if file.audio in labels.timed:
             return replace(file, **labels.timed[file.audio]._asdict())
         if file.scene and not (self.events or self.tags):
-            return replace(file, tags=frozenset([file.scene]))  # the classes of a corpus that has no others
+            # With no events or tags, the scenes serve as the classes.
+            return replace(file, tags=frozenset([file.scene]))
         return replace(file, tags=labels.tags.get(file.audio), unknown=labels.untagged.get(file.audio, ()))
 
     def _cutter(self, seconds: Mapping[Path, float]) -> Cutter:
-        """With no table of tags, a file's tag is its scene, which holds throughout."""
+        """Return the cutter. With no table of tags, a file's tag is its scene, which holds throughout."""
         return Cutter(seconds, self.tags_hold_throughout or not self.tags)
 
     def _is_scorable(self, clip: Clip) -> bool:
-        """Whether it has every kind of label that a run on this dataset may be scored against."""
+        """Return whether the clip has every kind of label that a run on this dataset may be scored against."""
         return (clip.events if self.events else clip.tags) is not None and bool(clip.scene or not self.scenes)
 
     def _why_none_for(self, side: str, scorable: list[Clip], own: OwnFiles) -> str:
@@ -201,7 +203,10 @@ class Custom(OwnTables, CorpusReader):
         return f"{need}, and this dataset has {count}. {remedy}{copies}"
 
     def _corpus(self, files: list[Clip], own: OwnFiles, sides: Sides) -> Corpus:
-        """What is left of a held-out recording stays listed for training, which withholds it."""
+        """Cut the files into clips, and sort those into sources.
+
+        A held-out recording's unscorable files are listed under training, where `Corpus.without_leaks` drops them.
+        """
         groups: dict[str, list[Clip]] = {name: [] for name in (*LABEL_KINDS, "validation", "test")}
         held_out: dict[str, list[Clip]] = {"validation": [], "test": []}
         timed: list[Clip] = []
@@ -220,7 +225,7 @@ class Custom(OwnTables, CorpusReader):
                 groups["weak" if self.tags and file.events is None else "strong"] += known
                 groups["unlabelled"] += [clip for clip in clips if clip.present is None]
                 timed += [file] * (file.events is not None)
-        # Such clips may yet get a tagger's tags, which are for all classes.
+        # Unlabelled clips may later get pseudo-labels, which cover all classes, so no stretch stays unknown.
         groups["unlabelled"] = [replace(clip, unknown=()) for clip in groups["unlabelled"]]
         self._mention_vague(vague, any(clip.present for kind in LABEL_KINDS for clip in groups[kind]))
         kind: LabelKind = "weak" if self.tags and not self.events else "strong"

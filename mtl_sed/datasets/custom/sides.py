@@ -1,4 +1,4 @@
-"""The side of each recording in a user's dataset: as their table gives it, or drawn."""
+"""Which set (training, validation or test) each of a user's recordings is in. The code calls these sets sides."""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,17 +18,17 @@ SPELLINGS = {
     **dict.fromkeys(["test", "evaluation", "eval"], "test"),
 }
 PRECEDENCE = ("test", "validation", "training")
-MOST_HELD_OUT = {"test": 1 / 3, "validation": 1 / 2}  # of what is left, so that training keeps a third
+MOST_HELD_OUT = {"test": 1 / 3, "validation": 1 / 2}  # of the remaining clips, so that training keeps a third
 
 
 @dataclass(frozen=True)
 class Sides:
     of_recordings: dict[str, str]  # any other recording is for training
-    displaced: set[Path]  # files that are not used, since the table holds out their recording on another side
+    displaced: set[Path]  # files that are not used, since the table also puts their recording in a held-out set
 
     @classmethod
     def given(cls, table: Path | None, spelt: Mapping[Path, str], audio: AudioFolder, files: Iterable[Clip]) -> "Sides":
-        """A recording that the table puts on several sides is tested on, or failing that, validated on."""
+        """Return the sets that the split table gives. A recording in several goes to test, or else to validation."""
         given = {path: SPELLINGS[side] for path, side in spelt.items()}
         listed = sorted((file for file in files if file.audio in given), key=lambda f: PRECEDENCE.index(given[f.audio]))
         placed: dict[str, Path] = {}
@@ -46,7 +46,7 @@ class Sides:
         return self.of_recordings.get(clip.recording, "training")
 
     def completed(self, clips: Sequence[Clip], shares: Mapping[str, float]) -> "Sides":
-        """With each held-out side that is lacking drawn from those `clips` that are for training."""
+        """Return a copy in which a missing validation or test set is drawn from the training `clips`."""
         sides, remaining = Sides(dict(self.of_recordings), self.displaced), 1.0
         for side, share in shares.items():
             if side not in sides.of_recordings.values():

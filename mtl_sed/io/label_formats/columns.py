@@ -28,7 +28,7 @@ RARER_NAMES = {
 }
 CONFIDENCE = re.compile(r"confidence|probability")
 CLASS_NUMBER = re.compile(r".*(class|label|species|categor|type).*")
-# Tools write these beside the labels.
+# Labelling tools write these columns too, and they never hold the labels.
 NO_LABELS = re.compile(r"view|channel|selection|folder|indir|.*(date|time|path)|(begin|end)_.*|.*[._]file")
 NO_WORD = re.compile(r"[\d\W]*(e[+-]?\d+)?|.*\.(txt|csv|tsv)", re.IGNORECASE)
 NOTES = re.compile("note|comment|remark", re.IGNORECASE)
@@ -37,17 +37,17 @@ VERDICT = re.compile("POS|NEG|UNK", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Columns:
-    places: dict[str, int]  # of the roles that have a column
-    in_milliseconds: frozenset[str]  # the roles whose times are
+    places: dict[str, int]  # the column index of each role that has a column
+    in_milliseconds: frozenset[str]  # the roles whose times are in milliseconds
     verdicts: tuple[int, ...] = ()  # the columns of a few-shot table, each named after a class
 
 
 def find_event_header(lines: list[str], settings: LabelSettings) -> Header | None:
-    """The first line with DCASE's own names, or else the first of those that name the most roles and both times."""
+    """Find the header: the first line with DCASE's names, or else the one that names two times and the most roles."""
     best, most = None, 0
     for header, cells in first_rows(lines):
         if len(cells) < 2 or sum(map(is_time, cells)) > len(cells) - 2:
-            continue  # It has no room for the names of two times.
+            continue  # A header needs at least two cells that are not times, to name the two time columns.
         if best and sum(map(is_time, cells)) > 1:
             break  # The rows have begun.
         folded = [*map(fold, cells)]
@@ -94,7 +94,7 @@ def columns_by_header(table: Table, settings: LabelSettings, is_raven: bool) -> 
 
 
 def columns_in_order(table: Table, settings: LabelSettings) -> Columns:
-    """Of a table whose header is made of the roles themselves."""
+    """Return the columns of a table whose header consists of the roles' own names."""
     roles = {role for role in EVENT_ROLES if role in TIMES or settings.headers.get(role, role)}
     places = {role: place for place, role in enumerate(table.header) if role in roles}
     return Columns(places, _in_milliseconds(table, places, settings))
@@ -137,13 +137,16 @@ def _settle_onset(table: Table, places: dict[str, int], settings: LabelSettings)
 
 
 def _mostly(table: Table, place: int, fits: Callable[[str], object]) -> bool:
-    """Whether most of a column's first cells fit. A few may be mistyped, or be notes that happen to fit."""
+    """Return whether most of a column's first cells fit. A few may be mistyped, or be notes that happen to fit."""
     first = [cell for row in table.rows[:TITLE_LINES] if (cell := row[place])]
     return 2 * sum(map(bool, map(fits, first))) > len(first)
 
 
 def _settle_label(table: Table, places: dict[str, int], settings: LabelSettings, is_raven: bool) -> None:
-    """A table has one class only if no column could hold several."""
+    """Find the label column by its content, or ask the user to choose.
+
+    The table counts as having a single class only if no column could hold labels.
+    """
     candidates = []
     for place in _unused(table, places):
         name, cells = fold(table.header[place]), {row[place] for row in table.rows}

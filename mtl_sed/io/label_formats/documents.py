@@ -1,4 +1,4 @@
-"""XML and JSON files, with a message in place of whatever their parsers and a wrong structure would raise."""
+"""Reading XML and JSON label files, with parser errors and unexpected structures turned into messages for the user."""
 
 import json
 import math

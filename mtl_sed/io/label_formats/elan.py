@@ -35,7 +35,7 @@ def read_eaf(file: LabelFile) -> Iterator[Mark]:
 
 
 def _aligned(annotation: Element, by_id: dict[str, Element], tiers: int) -> Element:
-    """An annotation on a dependent tier has the times of the one that it refers to."""
+    """Return the annotation that holds this one's times. One on a dependent tier refers to another for them."""
     for _ in range(tiers):
         if annotation.tag != "REF_ANNOTATION":
             return annotation
@@ -44,12 +44,13 @@ def _aligned(annotation: Element, by_id: dict[str, Element], tiers: int) -> Elem
 
 
 def _media(file: LabelFile, document: Element) -> tuple[str, float]:
-    """The name of the linked audio, or else video, and the millisecond in it at which the annotations' time starts."""
+    """Return the name of the linked audio, or else video, and the millisecond in it at which annotation time starts."""
     linked = document.findall("HEADER/MEDIA_DESCRIPTOR")
     if not linked:
         return "", 0
     media = min(linked, key=lambda each: not each.get("MIME_TYPE", "").startswith("audio"))
     path = PurePosixPath(unquote(media.get("MEDIA_URL", "")).replace("\\", "/"))
-    # The file's own name has its folders too, which tell recordings of one name apart.
+    # If the stems match, no name is returned: the label file's own name also has its folders, which tell recordings of
+    # the same name apart.
     name = "" if path.stem == file.path.stem else path.name if AUDIO_FILE.search(path.name) else path.stem
     return name, number(media.get("TIME_ORIGIN", 0))

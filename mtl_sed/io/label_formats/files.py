@@ -38,7 +38,7 @@ TOOLS_ENDING = re.compile(r"((\.Table\.\d+)?\.selections|\.BirdNET\.(selection\.
 
 
 def label_files(path: Path, suffixes: Collection[str] = READERS.keys()) -> list[Path]:
-    """The file itself, or those in the folder. Excel keeps a lock file beside an open workbook."""
+    """Return the file itself, or the label files in a folder, without the lock files that Excel keeps there."""
     if not path.is_dir():
         return [path]
     if not (files := [file for file in files_under(path, suffixes) if not file.name.startswith("~$")]):
@@ -47,7 +47,7 @@ def label_files(path: Path, suffixes: Collection[str] = READERS.keys()) -> list[
 
 
 def read_marks(path: Path, settings: LabelSettings, problems: Problems) -> Iterator[Mark]:
-    """From a file or a folder. A file that does not name its audio is about the recording with its own name."""
+    """Read a label file or a folder of them. A file that names no audio is about the audio with the same name."""
     points: list[str] = []
     files, passed_over = label_files(path), {}
     for file in files:

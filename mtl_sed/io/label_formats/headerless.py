@@ -21,7 +21,10 @@ REST = "(rest)"
 
 
 def known_order(lines: list[str]) -> Sequence[str] | None:
-    """A comma-separated file has none: Sonic Visualiser, for one, puts a duration where others put the offset."""
+    """Recognise the columns of an Audacity track or of MAESTRO's soft labels, or else return None.
+
+    Commas are never guessed at: Sonic Visualiser, for one, puts a duration where others put the offset.
+    """
     for pattern, roles in ((SOFT_ROW, SOFT_LABELS), (TRACK_ROW, TRACK)):
         if any(map(pattern.fullmatch, lines[:TITLE_LINES])):
             return roles
@@ -29,10 +32,11 @@ def known_order(lines: list[str]) -> Sequence[str] | None:
 
 
 def first_row(lines: list[str], roles: Sequence[str]) -> Header | None:
-    """The first line with a time where the roles have one. Any above it are a title or a header."""
+    """Find the first line with a time in one of the time columns. Any lines above it are a title or a header."""
     places = [place for place, role in enumerate(roles) if role in ("onset", "offset", "duration")]
     for number in range(min(len(lines), TITLE_LINES)):
-        # A decimal comma can make times of the cells by a wrong separator, but not more of them than the right one.
+        # With decimal commas, a wrong separator can also give cells that look like times, but never more of them than
+        # the right separator.
         found = {
             header.separator: sum(map(is_time, (cells[place] for place in places)))
             for header, cells in first_rows(lines[number : number + 1])
@@ -63,7 +67,7 @@ def _has_header(lines: list[str], start: Header, cells: list[str]) -> bool:
 
 
 def why_unclear(file: LabelFile, text: Text) -> str:
-    """With the setting that settles it, filled in as far as the first rows suggest."""
+    """Explain why a table cannot be read, and suggest a `columns` setting that is guessed from its first rows."""
     rows = ((header, cells) for header, cells in first_rows(text.lines) if sum(map(is_time, cells)) > 1)
     found = next(rows, None)
     if not found or _has_header(text.lines, *found):

@@ -17,12 +17,12 @@ log = logging.getLogger(__name__)
 
 
 class Annotation(NamedTuple):
-    """One person's work on one file."""
+    """One person's annotation of one file."""
 
     annotator: str
     is_ground_truth: bool
     regions: list[dict[str, Any]]  # each with its start, end and labels
-    is_untimed: bool = False  # whether it says something, but only about the whole file
+    is_untimed: bool = False  # whether it has labels, but only for the whole file
 
 
 def read_export(file: LabelFile) -> Iterator[Mark]:
@@ -48,7 +48,7 @@ def read_export(file: LabelFile) -> Iterator[Mark]:
 
 
 def _address(task: dict[str, Any]) -> str | None:
-    """A project may call the field of its audio anything."""
+    """Return the address of a task's audio, or None. A project may give that field any name."""
     task = task["task"] if isinstance(task.get("task"), dict) else task
     if not isinstance(data := task.get("data", task if "id" in task else None), dict):
         return None
@@ -62,7 +62,7 @@ def _path(address: str) -> str:
 
 
 def _filenames(addresses: list[str]) -> dict[str, str]:
-    """An upload loses its folder, and its prefix too unless that tells it from another upload."""
+    """Return each address's filename. An upload loses its folder, and its prefix too if it stays unique without it."""
     paths = {address: _path(address) for address in addresses}
     uploads = {address: path.rpartition("/")[2] for address, path in paths.items() if "/upload/" in path}
     plain = {address: UPLOAD_PREFIX.sub("", name) for address, name in uploads.items()}
@@ -89,7 +89,7 @@ def _name(annotator: Any) -> str:
 
 
 def _regions(results: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A region has a result for each control that was used on it, such as its labels and a transcript."""
+    """Merge the results into regions. A region has one result for each control, such as labels or a transcript."""
     regions: dict[object, dict[str, Any]] = {}
     for index, result in enumerate(results):
         if "start" in (value := result.get("value", {})):

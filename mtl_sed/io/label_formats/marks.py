@@ -43,7 +43,7 @@ class Span(NamedTuple):
 
     @property
     def is_likely(self) -> bool:
-        """Whether it is a soft label that makes an event."""
+        """Whether this is a soft label whose probability is high enough to make an event."""
         return (self.probability or 0) > PRESENT_ABOVE
 
 
@@ -51,19 +51,19 @@ Mark = Row[Span | None]  # None says only that the audio has been labelled, so i
 
 
 class NotLabels(UserError):
-    """For a file whose suffix is used for much else. In a folder it is passed over, with a message."""
+    """A file has a label file's suffix, such as .json, but other content. In a folder it is skipped with a warning."""
 
 
 @dataclass(frozen=True)
 class LabelFile:
     path: Path
-    own_name: str  # of the audio that it is about, if it names none
+    own_name: str  # the audio's name, if the label file names none
     settings: LabelSettings
     problems: Problems
     points: list[str]  # the places of point labels, in all files
 
     def mark(self, origin: Origin, line: int, filename: str, span: Span) -> Mark:
-        """For the tools in which a click makes a label of no length."""
+        """Return the span's mark. A point label, which a click makes in some tools, is lengthened to POINT_SECONDS."""
         if span.onset == span.offset:
             self.points.append(origin._replace(path=Path(origin.path.name)).place(line))
             span = span._replace(offset=round(span.onset + POINT_SECONDS, 6))
@@ -74,5 +74,5 @@ class LabelFile:
 
 
 def end_of(onset: float, duration: float) -> float:
-    """Without the rounding error that would make it overlap an event that starts there."""
+    """Return onset + duration, rounded so that the event does not overlap one that starts at its end."""
     return round(onset + duration, 9) if duration else onset

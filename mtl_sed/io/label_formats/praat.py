@@ -8,7 +8,7 @@ from mtl_sed.io.label_formats.marks import LabelFile, Mark, Span
 from mtl_sed.io.label_formats.tiers import Tier, tier_marks
 from mtl_sed.io.label_text import read_lines
 
-# In the long form, the library would drop a time's minus sign, and it knows neither exponents nor an older name.
+# In the long form, praatio drops a time's minus sign, and reads neither exponents nor the older key `time`.
 TIME = re.compile(r"(\s*)(xmin|xmax|number|time) ?= ?(-?[\d.]+(?:[eE][+-]?\d+)?)\s*")
 
 

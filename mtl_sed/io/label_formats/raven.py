@@ -14,7 +14,7 @@ RAVEN_ONLY = re.compile(r"selection|view|begin.(file|path)|file.offset", re.IGNO
 
 
 def is_raven_header(line: str) -> bool:
-    """Other tables have its names for the times too, but then name their audio as Raven does not."""
+    """Return whether this is Raven's header. Other tables use its time columns too, but name their audio otherwise."""
     has_times = all(fold(name) in fold(line) for name in RAVEN_TIMES)
     return has_times and bool(RAVEN_ONLY.search(line) or not re.search("file|path|audio", line, re.IGNORECASE))
 

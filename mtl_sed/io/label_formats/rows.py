@@ -26,7 +26,7 @@ class SpanReader:
         self.times = itemgetter(self.places["onset"], self.places[self.end])
 
     def span(self, line: int, row: list[str]) -> Span | None:
-        """None if the times and the label are all empty, which marks a file with no events."""
+        """Return the row's span, or None if its times and label are all empty, which marks a file with no events."""
         start, end = self.times(row)
         label = row[self.places["label"]] if "label" in self.places else ""
         if start.lower() in BLANKS and BLANKS.issuperset((end.lower(), label.lower())):
@@ -58,7 +58,7 @@ class RowReader(SpanReader):
         return Row(self.table.origin, line, self.filename(line, row), self.span(line, row))
 
     def marks(self) -> Iterator[Mark]:
-        """A faulty row is added to the file's problems, and the rest are still read."""
+        """Yield the rows' marks. A faulty row is added to the file's problems, and the rest are still read."""
         for line, row in zip(self.table.lines, self.table.rows, strict=True):
             try:
                 mark = self.mark(line, row)
@@ -83,7 +83,7 @@ class RowReader(SpanReader):
 
 
 class PointReader(RowReader):
-    """For the tables of tools in which a label may be a point."""
+    """Reads the tables of tools in which a label may be a point in time."""
 
     def mark(self, line: int, row: list[str]) -> Mark:
         mark = super().mark(line, row)
@@ -91,7 +91,10 @@ class PointReader(RowReader):
 
 
 def with_soft_labels(file: LabelFile, table: Table, columns: Columns) -> Columns:
-    """MAESTRO gives a confidence for each class in each second. Other confidences describe events that are there."""
+    """Use a confidence column as soft labels if the rows go second by second, as MAESTRO's do.
+
+    In any other table, a confidence describes an event that is there, and is ignored.
+    """
     place = next((place for place, name in enumerate(table.header) if CONFIDENCE.fullmatch(fold(name))), None)
     if place is None or file.settings.of_detections or "probability" in columns.places | file.settings.headers:
         return columns
@@ -100,7 +103,7 @@ def with_soft_labels(file: LabelFile, table: Table, columns: Columns) -> Columns
         return columns
     reader = SpanReader(table, columns)
     for line, row in zip(table.lines, table.rows, strict=True):
-        with suppress(UserError):  # The row is named when it is read.
+        with suppress(UserError):  # A faulty row is reported later, when it is read.
             if (span := reader.span(line, row)) and (span.onset % 1 or not 0 < span.offset - span.onset <= 1):
                 setting = file.settings.choosing(probability=table.header[place])
                 log.info("%s: every row is an event, however sure. For soft labels, add %s.", table.origin, setting)
@@ -109,7 +112,7 @@ def with_soft_labels(file: LabelFile, table: Table, columns: Columns) -> Columns
 
 
 def add_folders(table: Table, columns: Columns) -> None:
-    """Kaleidoscope and PyHa keep the folder in a column of its own. It matters where two files have one name."""
+    """Prefix a filename with its folder where two files share a name. Kaleidoscope and PyHa have a folder column."""
     folded = [*map(fold, table.header)]
     if (
         "folder" in folded

@@ -9,7 +9,7 @@ from mtl_sed.io.tables import Table
 
 LABEL_FIELDS = {"SPEAKER": 7, "NON-SPEECH": 6, "NON-LEX": 6}
 UNKNOWN = "NOSCORE"
-# These describe words, sentences and speakers.
+# Rows of these types describe words, sentences and speakers, and give no events.
 OTHER_TYPES = {"SPKR-INFO", "SEGMENT", "NO_RT_METADATA", "LEXEME", "FILLER", "EDIT", "IP", "SU", "CB", "A/P"}
 
 

@@ -30,7 +30,7 @@ def read_tabular(file: LabelFile) -> Iterator[Mark]:
 
 
 def lists_its_audio(path: Path, settings: LabelSettings) -> bool:
-    """Whether a text file starts as a table like DCASE's, and not as the labels of one recording or Raven's."""
+    """Return whether a text file names the audio in each row, like DCASE's tables. Raven's tables do not count."""
     if isinstance(settings.columns, tuple):
         return "filename" in settings.columns
     lines = read_lines(path, settings, HEAD_BYTES).lines
@@ -65,7 +65,7 @@ def _marks(file: LabelFile, text: Text) -> Iterator[Mark]:
 
 
 def _with_quotes_kept(text: Text) -> Text:
-    """Audacity and Raven write a label such as `"who" call` as it is, where a spreadsheet would quote it."""
+    """Quote the cells whose quotation marks are literal. Audacity and Raven write `"who" call` without escaping it."""
 
     def quoted(cell: str) -> str:
         is_literal = cell.lstrip().startswith('"') and cell.count('"') > 1 and not WHOLLY_QUOTED.fullmatch(cell.strip())

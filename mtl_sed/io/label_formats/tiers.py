@@ -23,7 +23,10 @@ def is_chosen(name: str, settings: LabelSettings) -> bool:
 
 
 def tier_marks(file: LabelFile, tiers: Sequence[Tier], unit: str, filename: str = "") -> Iterator[Mark]:
-    """Tiers may hold different classes, or words and their phones, or notes, so several are never joined unasked."""
+    """Yield the chosen tiers' marks.
+
+    Tiers may hold different classes, or words and their phones, or notes, so several are joined only on request.
+    """
     settings, filled = file.settings, [tier for tier in tiers if tier.is_filled]
     names = [tier.name for tier in filled]
     by_tier = settings.headers.get("label") == "tier"

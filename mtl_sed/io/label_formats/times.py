@@ -30,7 +30,7 @@ def _seconds(table: Table, column: str, per_second: int, line: int, text: str) -
 
 
 def require_plain_milliseconds(table: Table, places: Iterable[int]) -> None:
-    """3,500 may be three and a half or 3500, unless another cell shows that the mark is a decimal one."""
+    """Refuse milliseconds such as 3,500, which may be 3.5 or 3500, unless another cell has a clear decimal mark."""
     first = None
     for place in places:
         for line, row in zip(table.lines, table.rows, strict=True):
