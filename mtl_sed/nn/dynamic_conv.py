@@ -32,5 +32,5 @@ class FrequencyDynamicConv(nn.Module):
         return (outputs * weights[:, :, None, :, None]).sum(1)
 
     def kernel_weights(self, profile: Tensor) -> Tensor:
-        """The maps' mean over time, (clips, channels_in, bands) -> (clips, kernels, bands)."""
+        """Weight the kernels by the maps' mean over time: (clips, channels_in, bands) -> (clips, kernels, bands)."""
         return (self.attention(profile) / TEMPERATURE).softmax(1)

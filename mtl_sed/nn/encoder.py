@@ -26,7 +26,7 @@ LARGEST_STORED = torch.finfo(torch.float16).max
 
 
 class FrozenEncoder(nn.Module):
-    """From a clip's samples to frames that line up with the network's output frames."""
+    """Turns a clip's samples into frames that line up with the network's output frames."""
 
     def __init__(self, spec: EncoderSpec, model: NetworkSettings, stack: Family | OwnEncoder) -> None:
         super().__init__()
@@ -34,7 +34,8 @@ class FrozenEncoder(nn.Module):
         self.sample_rate, self.clip_samples = model.features.sample_rate, model.features.clip_samples
         self.frames, self.frame_seconds = model.clip_frames, model.frame_seconds
         self.learning_weights: dict[str, Tensor] = {}  # of the layers that the network takes over to fine-tune them
-        self.place = nn.Buffer(torch.empty(0), persistent=False)  # A user's class need have no tensor of its own.
+        # Tracks the device, since a user's class may have no tensor of its own.
+        self.place = nn.Buffer(torch.empty(0), persistent=False)
         self.requires_grad_(False).eval()
 
     @classmethod
@@ -67,7 +68,7 @@ class FrozenEncoder(nn.Module):
 
     @classmethod
     def untrained(cls, spec: EncoderSpec, model: NetworkSettings) -> Self:
-        """For a stored model's weights. It reads no file of the encoder's, and fetches nothing."""
+        """Build an encoder to load stored weights into. It reads none of the encoder's files, and fetches nothing."""
         if spec.own:
             return cls(spec, model, _own(spec.own))
         with blaming_the_files(spec.name):
@@ -82,7 +83,7 @@ class FrozenEncoder(nn.Module):
     def forward(self, samples: np.ndarray) -> Tensor:
         """One clip's samples at the network's rate -> (frames, features), in the cache's half precision.
 
-        A clip that is longer than the encoder can hear is taken in equal pieces of whole frames.
+        A clip that is longer than the encoder accepts is encoded in equal pieces of whole frames.
         """
         stack, rate = self.stack, self.stack.sample_rate
         samples = samples[: self.clip_samples]
@@ -104,7 +105,7 @@ class FrozenEncoder(nn.Module):
 
 
 def with_revision(asked: EncoderSettings, cache_dir: Path) -> EncoderSettings:
-    """So that other weights under the same name never pass for those that a run began with."""
+    """Fill in the weights' commit or digest, so that other weights of the same name never pass for a run's own."""
     if asked.part:
         found = _digest(_own(asked.part))
     else:
@@ -124,7 +125,7 @@ def _layers(asked: EncoderSettings, depth: int) -> Sequence[int]:
 
 
 def _own(part: Part) -> OwnEncoder:
-    """Any weights that it leaves random are the same each time."""
+    """Build a user's encoder with a fixed seed, so that any weights that it leaves random are the same each time."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         return OwnEncoder(part)

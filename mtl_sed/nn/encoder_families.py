@@ -40,16 +40,16 @@ def require_transformers() -> None:
 class Family(nn.Module):
     """A front end, and a stack of transformer layers."""
 
-    # No other key of a model's files is passed on, since some make the library fetch and run code.
+    # Only these keys of a model's config files are passed on, since some others make the library fetch and run code.
     KEYS: ClassVar[tuple[str, ...]]
     FRONT_END_KEYS: ClassVar[tuple[str, ...]]
     DEPTH_KEY: ClassVar[str] = "num_hidden_layers"
-    RENAMED: ClassVar[dict[str, str] | None] = None  # the weights' names in a file, as patterns
-    shortest_seconds = 0.2  # which gives a frame in each family
+    RENAMED: ClassVar[dict[str, str] | None] = None  # regular expressions that rename the weights in a file
+    shortest_seconds = 0.2  # enough to give one frame in every family
     longest_seconds = 30.0
 
     def __init__(self, architecture: Architecture, depth: int, folder: Path | None = None) -> None:
-        """Its first `depth` layers, with the weights in the `folder` or with random ones."""
+        """Build the model's first `depth` layers, with the weights in the `folder` or with random ones."""
         super().__init__()
         self.config = self.config_of({**architecture, self.DEPTH_KEY: depth})
         self.front_end_settings: dict[str, Any] = _only(self.FRONT_END_KEYS, architecture)
@@ -59,7 +59,7 @@ class Family(nn.Module):
     @staticmethod
     @abstractmethod
     def classes(config: Any = None) -> _Classes:
-        """The library's own."""
+        """Return this family's config, model and layer classes from `transformers`."""
 
     @abstractmethod
     def embedded(self, waveform: np.ndarray, device: torch.device) -> Tensor:
@@ -67,7 +67,7 @@ class Family(nn.Module):
 
     @abstractmethod
     def timed(self, tokens: Tensor) -> TimedFrames:
-        """From (tokens, features)."""
+        """Turn (tokens, features) into frames, with their spacing and the time of the first one."""
 
     @property
     def layers(self) -> nn.ModuleList:
@@ -83,7 +83,7 @@ class Family(nn.Module):
         return cls.classes().config(**_only(cls.KEYS, architecture), attn_implementation="sdpa")
 
     def frames(self, waveform: np.ndarray, device: torch.device, outputs: Sequence[int]) -> TimedFrames:
-        """Those of the layers in `outputs`, side by side."""
+        """Encode a waveform, and concatenate the features of the layers whose numbers are in `outputs`."""
         states = [self.embedded(waveform, device)]
         for layer in self.layers:
             states.append(layer(states[-1], None))
@@ -101,14 +101,15 @@ class Family(nn.Module):
                 local_files_only=True,
                 output_loading_info=True,
             )
-        # The library would fill them with random numbers. Only wav2vec 2's own training masks frames.
+        # The library would fill missing weights with random numbers. `masked_spec_embed` may be missing, since only
+        # wav2vec 2's own training uses it.
         if lacking := sorted(set(found["missing_keys"]) - {"masked_spec_embed"}):
             raise UserError(f"the weights in {folder} lack {some(lacking)}")
         return model
 
 
 class Whisper(Family):
-    """It was trained on 30 s. Shorter audio takes the first positions, and is not padded."""
+    """Whisper's encoder, which was trained on 30 s. Shorter audio takes the first positions, and is not padded."""
 
     KEYS = (
         *("num_mel_bins", "d_model", "encoder_layers", "encoder_attention_heads", "encoder_ffn_dim"),
@@ -176,7 +177,7 @@ class Wav2Vec2(Family):
         return tokens if self.config.do_stable_layer_norm else self.model.encoder.layer_norm(tokens)
 
     def timed(self, tokens: Tensor) -> TimedFrames:
-        """The convolutions have no padding, so the first frame lies in the middle of all that they hear."""
+        """Time the frames. The convolutions have no padding, so the first is centred in their receptive field."""
         strides = self.config.conv_stride
         heard = 1 + sum((size - 1) * math.prod(strides[:index]) for index, size in enumerate(self.config.conv_kernel))
         return TimedFrames(tokens, math.prod(strides) / self.sample_rate, heard / 2 / self.sample_rate)
@@ -230,7 +231,7 @@ FAMILIES: dict[str, type[Family]] = {
 
 
 def learning_layers(spec: EncoderSpec) -> nn.ModuleList:
-    """Those that are fine-tuned, with random weights."""
+    """Build the encoder's layers that are fine-tuned, with random weights."""
     if not (spec.family and spec.fine_tune):
         return nn.ModuleList()
     with blaming_the_files(spec.name):
@@ -240,7 +241,7 @@ def learning_layers(spec: EncoderSpec) -> nn.ModuleList:
 
 @contextmanager
 def blaming_the_files(name: object) -> Iterator[None]:
-    """The library raises errors of many kinds for a config or weights that it cannot use."""
+    """Turn any error into a UserError. The library raises many kinds for a config or weights that it cannot use."""
     try:
         yield
     except UserError:
@@ -256,7 +257,7 @@ def _only(keys: Sequence[str], values: Mapping[str, Any]) -> dict[str, Any]:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """Without the list of the weights that go unused, such as a decoder's."""
+    """Silence the library's progress bars and its list of unused weights, such as a decoder's."""
     from transformers.utils import logging
 
     level, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()

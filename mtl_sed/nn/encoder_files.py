@@ -29,7 +29,7 @@ class EncoderFiles:
 
     @classmethod
     def of(cls, name: str, revision: str | None, cache_dir: Path) -> Self:
-        """A name's weights are fetched only once its config has shown a known family."""
+        """Find or fetch a model's files. Weights are fetched only once the config has shown a known family."""
         require_transformers()
         is_local = Path(name).is_absolute()
         folder = Path(name) if is_local else _snapshot(name, revision, [CONFIG], [FRONT_END])
@@ -49,7 +49,7 @@ class EncoderFiles:
 
 
 def _snapshot(name: str, revision: str | None, needed: Sequence[str], others: Sequence[str]) -> Path:
-    """The Hub is asked only if its cache has none of the `needed` files."""
+    """Return the model's folder in the Hub's cache. The Hub is asked only if that has none of the `needed` files."""
     from huggingface_hub import snapshot_download
 
     def get(is_offline: bool) -> Path:
@@ -62,7 +62,7 @@ def _snapshot(name: str, revision: str | None, needed: Sequence[str], others: Se
     log.info("Fetching %s of %s from the Hugging Face Hub.", needed[0], name)
     try:
         return get(False)
-    except Exception as error:  # The Hub and its HTTP client each have many kinds.
+    except Exception as error:  # The Hub and its HTTP client each raise many kinds of error.
         reason = f"{type(error).__name__}: {str(error).strip().partition('\n')[0].rstrip('.')}"
         remedy = "Check the name and the network, or copy the model's files here and give encoder=FOLDER"
         raise UserError(f"encoder={name} is no folder, and cannot be fetched ({reason}). {remedy}") from None

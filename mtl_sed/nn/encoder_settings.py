@@ -22,14 +22,14 @@ Layers = Annotated[tuple[PositiveInt, ...], Field(min_length=1)]
 
 
 class EncoderSettings(OpenSettings):
-    """A `name`, or `_target_` and its arguments."""
+    """The encoder that a user asks for: either a `name`, or `_target_` and its arguments."""
 
     name: str | None = None  # on the Hugging Face Hub, or a folder
     revision: str | None = None  # A run fills in the commit, or the digest of the weights.
-    layers: Layers | None = None  # whose frames are used, counted from 1; None: the middle one and the last
-    fine_tune: NonNegativeInt = 0  # how many of the last layers learn
-    lr: PositiveFloat = 5e-5  # of those layers
-    width: PositiveInt = 128  # the features that join the network's in each frame
+    layers: Layers | None = None  # the layers whose frames are used, counted from 1; None: the middle one and the last
+    fine_tune: NonNegativeInt = 0  # how many of the last layers are fine-tuned
+    lr: PositiveFloat = 5e-5  # the learning rate of the fine-tuned layers
+    width: PositiveInt = 128  # how many features the encoder adds to each of the network's frames
 
     @field_validator("name")
     @classmethod
@@ -48,7 +48,10 @@ class EncoderSettings(OpenSettings):
 
 
 def _chosen(value: Any) -> Any:
-    """The config lists the options also where it names no encoder, so that a sweep can set them for all jobs."""
+    """Turn a bare name into settings, and settings that name no encoder into None.
+
+    The config lists the options even when it names no encoder, so that a sweep can set them for all jobs.
+    """
     if isinstance(value, dict) and value.get("name") is None and value.keys() <= EncoderSettings.model_fields.keys():
         return None
     return {"name": value} if isinstance(value, str) else value
@@ -58,7 +61,7 @@ OptionalEncoder = Annotated[EncoderSettings | None, BeforeValidator(_chosen), un
 
 
 class EncoderSpec(Settings):
-    """With the weights, it is all that is needed to build the encoder again."""
+    """All that is needed, besides the weights, to build the encoder again."""
 
     name: str | None
     revision: str
@@ -82,12 +85,12 @@ class EncoderSpec(Settings):
 
     @property
     def frozen_outputs(self) -> list[int]:
-        """The layers whose frames are cached. The last feeds any that learn, and 0 is the input of layer 1."""
+        """The layers whose frames are cached. The last feeds any fine-tuned layers, and 0 is the input of layer 1."""
         return sorted({self.frozen_depth, *(layer for layer in self.layers if layer < self.frozen_depth)})
 
     @property
     def frozen_part(self) -> dict[str, Any]:
-        """All that decides the cached frames of a given sound."""
+        """The settings that determine the cached frames of a given sound."""
         recorded = self.model_dump(mode="json", include={"revision", "own", "family", "architecture"})
         return recorded | {"outputs": self.frozen_outputs}
 

@@ -1,4 +1,4 @@
-"""From a branch's feature sequence to its logits."""
+"""The heads that turn a branch's feature sequence into logits."""
 
 import torch
 from pydantic import PositiveInt
@@ -38,7 +38,7 @@ class FrameHead(nn.Module):
     def __init__(
         self, settings: FrameHeadSettings, gru: nn.Module | None, features: int, task: TaskSpec, dropout: float
     ) -> None:
-        """`gru` is any sequence model, or None if the tasks share theirs. `features` are those that it gives."""
+        """`gru` is any sequence model, or None if the tasks share one. `features` is the size of its output."""
         super().__init__()
         self.is_exclusive = task.is_exclusive
         self.gru = gru
@@ -48,7 +48,7 @@ class FrameHead(nn.Module):
         self.attention = nn.Linear(features, len(task.classes)) if has_attention else None
 
     def forward(self, sequence: Tensor, audible: Tensor) -> Outputs:
-        """(clips, frames, features) and (clips, frames)."""
+        """Return the logits for (clips, frames, features). `audible`, (clips, frames), is False on padding."""
         states = self.dropout(sequence if self.gru is None else self.gru(sequence, audible))
         frames, padding = self.frames(states), ~audible[..., None]
         if self.is_exclusive:  # The softmax of these clip logits is the mean of the frames' probabilities.
@@ -62,7 +62,7 @@ class FrameHead(nn.Module):
         return Outputs(frames, present - absent)
 
     def class_layers(self) -> list[nn.Module]:
-        """Those that have a row for each class."""
+        """Return the layers whose weights have a row for each class."""
         return [_last_layer(self.frames), *([] if self.attention is None else [self.attention])]
 
 
@@ -74,7 +74,7 @@ class ClipHead(nn.Module):
         self.clip = _classifier(steps * features if self.flatten else features, settings.hidden_units, classes)
 
     def forward(self, sequence: Tensor, audible: Tensor) -> Outputs:
-        """(clips, steps, features) and (clips, frames)."""
+        """Return clip logits for (clips, steps, features). `audible`, (clips, frames), is False on padding."""
         if self.flatten:
             summary = sequence.flatten(1)
         else:
@@ -83,5 +83,5 @@ class ClipHead(nn.Module):
         return Outputs(None, self.clip(self.dropout(summary)))
 
     def class_layers(self) -> list[nn.Module]:
-        """Those that have a row for each class."""
+        """Return the layers whose weights have a row for each class."""
         return [_last_layer(self.clip)]

@@ -1,4 +1,4 @@
-"""The network's side of a pretrained encoder: any layers that are fine-tuned, and a projection of their frames."""
+"""The trainable part of a pretrained encoder: any layers that are fine-tuned, and a projection of their frames."""
 
 import torch
 from torch import Tensor, nn
@@ -24,13 +24,13 @@ class Joining(nn.Module):
 
     @torch.no_grad()
     def standardise_by(self, encoded: Tensor, audible: Tensor) -> None:
-        """A few of a transformer's features are far larger than the rest, and would drown them."""
+        """Store each feature's mean and deviation. Unscaled, a transformer's few largest would drown the rest."""
         deviation, mean = torch.std_mean(self._states(encoded)[audible], 0, correction=0)
         self.mean.copy_(mean)
         self.deviation.copy_(deviation.clamp(min=SMALLEST_DEVIATION))
 
     def _states(self, encoded: Tensor) -> Tensor:
-        """The layers in use side by side, each normalised frame by frame as a transformer's next layer would."""
+        """Concatenate the outputs of the layers in use, each normalised frame by frame as the next layer would."""
         spec = self.spec
         states = dict(zip(spec.frozen_outputs, encoded.to(self.mean.dtype).split(spec.features, 2), strict=True))
         for below, layer in enumerate(self.learning, spec.frozen_depth):

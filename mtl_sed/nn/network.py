@@ -27,7 +27,7 @@ class Branch(nn.Module):
     """One task's own blocks, sequence model and classifier."""
 
     def __init__(self, settings: NetworkSettings, task: TaskSpec, shape: MapShape) -> None:
-        """`shape` is that of the maps that it gets from the shared layers."""
+        """`shape` is the shape of the maps that the branch gets from the shared layers."""
         super().__init__()
         is_clip_choice = task.is_exclusive and not task.has_frames
         is_head_alone = settings.shared_blocks == "all" or settings.network is not None
@@ -37,7 +37,7 @@ class Branch(nn.Module):
         self.has_frames = task.has_frames
         shape, dropout = shape.after(blocks), settings.head_dropout
         self.head: ClipHead | FrameHead
-        self.joins = settings.shared_blocks != "all"  # Otherwise an encoder's frames have joined in the trunk.
+        self.joins = settings.shared_blocks != "all"  # If all is shared, an encoder's frames join in the trunk instead.
         features = shape.features + self.joins * settings.joined_features
         if is_clip_choice:
             self.head = ClipHead(settings.clip_head, shape.frames, features, len(task.classes), dropout)
@@ -53,7 +53,7 @@ class Branch(nn.Module):
 
 
 class SharedSequence(nn.Module):
-    """The end of a fully shared trunk."""
+    """The sequence model at the end of the trunk, when the tasks share all layers but their heads."""
 
     def __init__(self, sequence_model: nn.Module) -> None:
         super().__init__()
@@ -68,7 +68,7 @@ class Trunk(nn.Sequential):
 
     @classmethod
     def of(cls, settings: NetworkSettings) -> tuple["Trunk", MapShape]:
-        """With the shape of its output."""
+        """Return the trunk and the shape of its output."""
         trunk = cls(*build_stack(settings.trunk, settings.input_shape, settings.conv_dropout, settings.norm_momentum))
         shape = settings.input_shape.after(settings.trunk)
         if settings.shared_blocks != "all":
@@ -90,7 +90,10 @@ def _sequence_model(settings: NetworkSettings, shape: MapShape) -> BiGru | OwnSe
 
 
 def _on_frames(layer: nn.Module, maps: Tensor, audible: Tensor, joined: Tensor | None) -> Any:
-    """With maps as (clips, frames, features), in the layer's own precision: a recurrence compounds rounding errors."""
+    """Run a layer on the maps as a sequence (clips, frames, features), with any encoder's features appended.
+
+    The layer runs in its own precision, without autocast, since a recurrence compounds rounding errors.
+    """
     sequence = maps.permute(0, 3, 2, 1).flatten(2)
     if joined is not None:
         if (steps := sequence.shape[1]) != joined.shape[1]:  # A clip branch may pool time in its own way.
@@ -108,9 +111,10 @@ def _as_maps(sequence: Tensor) -> Tensor:
 
 class Network(nn.Module):
     def __init__(self, settings: NetworkSettings, tasks: Mapping[str, TaskSpec], built_for: Sequence[str] = ()) -> None:
-        """The main task comes first.
+        """Build a branch for each of the `tasks`, of which the first is the main task.
 
-        A user's own network may have layers for tasks whose branches are gone. `built_for` then names all its tasks.
+        A user's own network may have layers for tasks whose branches were removed. `built_for` then names all the tasks
+        that it was built for.
         """
         super().__init__()
         self.settings = settings
@@ -132,7 +136,7 @@ class Network(nn.Module):
             self.branches[name] = Branch(settings, task, shapes[name])
         self.joining = None
         if settings.encoder:
-            from mtl_sed.nn.joining import Joining  # Other models then start no slower.
+            from mtl_sed.nn.joining import Joining  # Imported late, so that models without an encoder start no slower.
 
             self.joining = Joining(settings.encoder, settings.head_dropout)
         use_fast_forms(self)
@@ -140,9 +144,10 @@ class Network(nn.Module):
     def forward(
         self, mels: Tensor, audible: Tensor, tasks: Collection[str] | None = None, encoded: Tensor | None = None
     ) -> dict[str, Outputs]:
-        """Mel magnitudes (clips, bands, input frames), and which output frames are not padding (clips, frames).
+        """Return each task's logits for mel magnitudes (clips, bands, input frames).
 
-        With an encoder, it also takes that one's frames, (clips, frames, features).
+        `audible`, (clips, frames), is False on padding. A network with an encoder also needs the encoder's frames in
+        `encoded`, (clips, frames, features).
         """
         if self.joining and encoded is None:
             raise UserError("this network has an encoder, so it needs encoded=batch.encoded beside the mels")
@@ -161,7 +166,7 @@ class Network(nn.Module):
 
     @property
     def pretrained_parameters(self) -> list[nn.Parameter]:
-        """Those of an encoder's fine-tuned layers, which have a learning rate of their own."""
+        """The parameters of an encoder's fine-tuned layers, which have a learning rate of their own."""
         return list(self.joining.learning.parameters()) if self.joining else []
 
     @property
@@ -170,11 +175,11 @@ class Network(nn.Module):
 
     @property
     def kept_tasks(self) -> list[str]:
-        """Those that a detector reports."""
+        """The tasks that a detector reports. The others only help training."""
         return [name for name, task in self.tasks.items() if task.is_kept]
 
     def keeping(self, tasks: Collection[str]) -> "Network":
-        """A copy with these tasks' branches alone."""
+        """Return a copy of the network that has only these tasks' branches."""
         network = copy.deepcopy(self)
         for task in set(self.tasks) - set(tasks):
             del network.branches[task], network.tasks[task]

@@ -34,7 +34,7 @@ class WholeBatchNorm3d(_OverRanks, nn.BatchNorm3d):
 
 
 def batch_moments(norm: _BatchNorm, points: int, sums: Tensor, squares: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The batch's mean, variance and number of points, from this rank's float64 sums. Updates the running ones."""
+    """Return the whole batch's mean, variance and count from this rank's float64 sums. Update running statistics."""
     count, sums, squares = ranks.summed(torch.stack([torch.full_like(sums, points), sums, squares]))
     mean = sums / count
     variance = (squares / count - mean.square()).clamp(min=0)

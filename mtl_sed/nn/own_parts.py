@@ -49,12 +49,15 @@ class _OwnPart(nn.Module):
         self.takes_audible = role in (SEQUENCE, NETWORK) and "audible" in inspect.signature(self.own.forward).parameters
 
     def forward(self, input: Tensor, audible: Tensor | None = None) -> Any:
-        """The input is made contiguous, since a user's code may take views of it."""
+        """Call the user's module on a contiguous input, since its code may take views of it."""
         return self.own(input.contiguous(), **({"audible": audible} if self.takes_audible else {}))
 
     @torch.no_grad()
     def _tried(self, shape: tuple[int, ...], frames: int) -> Any:
-        """Its output for a few clips of this shape. Its modes, its statistics and the random stream stay the same."""
+        """Check the part on a few random clips of this shape, and return its output.
+
+        Its training modes, its running statistics and the random number generator are left as they were.
+        """
         self._trial_shape = (TRIAL_CLIPS, *shape)
         modes = {module: module.training for module in self.modules()}
         with torch.random.fork_rng(devices=[]), self._blamed(f"fails on a tensor of shape {self._trial_shape}"):
@@ -76,7 +79,7 @@ class _OwnPart(nn.Module):
         return output
 
     def _mixing(self) -> str:
-        """The likely cause of outputs that depend on the other clips."""
+        """Name the likely reason why a clip's output depends on the other clips in its batch."""
         if any(isinstance(module, _BatchNorm) and module.running_mean is None for module in self.modules()):
             return "A batch norm needs track_running_stats=True, or it uses the batch's statistics in detection too"
         return "The first axis holds the clips, so an RNN or attention layer needs batch_first=True"
@@ -86,7 +89,7 @@ class _OwnPart(nn.Module):
             return self(input, audible)
 
     def _require_shape(self, output: Any, *sizes: int | None) -> tuple[int, ...]:
-        """Of each clip, where None allows any size. Returns the sizes that were found."""
+        """Check one clip's output shape against `sizes`, where None allows any size, and return that shape."""
         wanted = (TRIAL_CLIPS, *sizes)
         found = tuple(output.shape) if isinstance(output, Tensor) else ()
         if len(found) != len(wanted) or any(size not in (None, has) for size, has in zip(wanted, found, strict=True)):
@@ -109,7 +112,7 @@ class OwnBlock(_OwnPart):
     def __init__(
         self, part: Part, shape: tuple[int, int, int], channels: int, pooling: tuple[int, int], dropout: float
     ) -> None:
-        """`shape` is that of its input: channels, bands and frames."""
+        """`shape` is the shape of the block's input: channels, bands and frames."""
         channels_in, bands, frames = shape
         given = {"channels_in": channels_in, "channels": channels, "pooling": pooling}
         super().__init__(part, BLOCK, given, {"dropout": dropout})
@@ -141,7 +144,7 @@ class OwnEncoder(_OwnPart):
     def frames(
         self, waveform: np.ndarray, device: torch.device, outputs: Sequence[int] = ()
     ) -> tuple[Tensor, float, float]:
-        """Those of its single output, their length, and the middle of the first."""
+        """Encode a waveform. Return its frames, the seconds per frame, and the time of the first frame's middle."""
         with self._blamed(f"fails on a tensor of shape {(1, len(waveform))}"):
             found = self(torch.from_numpy(waveform)[None].to(device))
         if not (isinstance(found, Tensor) and found.ndim == 3 and len(found) == 1 and found.numel()):
@@ -152,7 +155,7 @@ class OwnEncoder(_OwnPart):
 
 class OwnNetwork(_OwnPart):
     def __init__(self, part: Part, shape: tuple[int, int, int], stride: int, tasks: Collection[str]) -> None:
-        """`shape` is that of its input: channels, bands and frames."""
+        """`shape` is the shape of the network's input: channels, bands and frames."""
         channels, bands, frames = *shape[:2], shape[2] // stride
         super().__init__(part, NETWORK, {}, {"bands": bands, "channels": channels, "stride": stride, "tasks": [*tasks]})
         self.tasks = tuple(tasks)
@@ -162,6 +165,6 @@ class OwnNetwork(_OwnPart):
         self.features_out = {task: self._require_shape(sequences[task], frames, None)[1] for task in tasks}
 
     def forward(self, input: Tensor, audible: Tensor | None = None) -> Mapping[str, Tensor]:
-        """Each task's (clips, frames, features)."""
+        """Return each task's sequence, (clips, frames, features)."""
         output = super().forward(input, audible)
         return output if isinstance(output, Mapping) else dict.fromkeys(self.tasks, output)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """Whether the hardware multiplies bfloat16 natively; emulation is slower than float32."""
+    """Return whether the hardware multiplies bfloat16 natively; emulation is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)  # Ampere or later
     features = get_host_cpu_features()
@@ -14,7 +14,7 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def compute_dtype(x: Tensor) -> torch.dtype:
-    """The type that autocast would give a matrix product of `x`."""
+    """Return the type that autocast would give a matrix product of `x`."""
     device_type = x.device.type
     return torch.get_autocast_dtype(device_type) if torch.is_autocast_enabled(device_type) else x.dtype
 

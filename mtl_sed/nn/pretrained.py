@@ -60,7 +60,7 @@ class Cnn14Weights:
 
     @classmethod
     def get(cls, name_or_path: str, cache_dir: Path) -> "Cnn14Weights":
-        """A release by its name, downloaded once, or the user's own copy."""
+        """Load a published release by its name, downloading it once, or the user's own file by its path."""
         if release := RELEASES.get(name_or_path):
             path = cache_dir / "weights" / f"{name_or_path}.pth"
             with FileLock(path.with_suffix(".lock")):
@@ -74,7 +74,7 @@ class Cnn14Weights:
             raise UserError(f"{path} is not a PANNs checkpoint: plain tensors under the key 'model'") from None
 
     def front_end(self, asked: FeatureSettings) -> FeatureSettings:
-        """The one that these weights were trained on, which their window's size tells."""
+        """Return the feature settings that these weights were trained on, which their window's size identifies."""
         known = [asked.model_copy(update=COMMON_FRONT_END | release.front_end) for release in RELEASES.values()]
         if asked not in known:
             raise UserError(
@@ -87,7 +87,7 @@ class Cnn14Weights:
         raise UserError(f"{self.path} has neither of CNN14's published front ends: its {WINDOW_KEY} gives {window}")
 
     def load_into(self, network: Network) -> None:
-        """Every convolution and norm tensor, on both sides, or nothing."""
+        """Copy all convolution and norm tensors into the network. If any is missing or does not fit, copy none."""
         ours = {
             name.replace("scaling.norm", "bn0"): t
             for name, t in network.state_dict().items()

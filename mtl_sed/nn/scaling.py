@@ -1,4 +1,4 @@
-"""From mel magnitudes to a network's input."""
+"""Scaling mel magnitudes into a network's input."""
 
 import torch
 from torch import Tensor, nn
@@ -7,11 +7,14 @@ from mtl_sed.core.features import decibels
 from mtl_sed.nn.settings import NetworkSettings
 
 SILENCE_MARGIN_DB = 0.1
-FAINTEST = 1e-5  # of the loudest frame. Under it there is only rounding, such as a codec leaves in silence.
+FAINTEST = 1e-5  # Relative to the loudest frame. Below it there is only rounding, such as a codec leaves in silence.
 
 
 class Scaling(nn.Module):
-    """Decibels, standardised for each band or stretched to [-1, 1]. A clip that is scored never sees its batch."""
+    """Turns mels into decibels, standardised for each band or stretched to [-1, 1].
+
+    When scoring, a clip's result never depends on the other clips in its batch.
+    """
 
     mean: Tensor
     deviation: Tensor
@@ -36,7 +39,10 @@ class Scaling(nn.Module):
         return torch.stack([scaled, (scaled - mean) * heard], -1).movedim(-1, 1)
 
     def _at_usual_level(self, mels: Tensor) -> Tensor:
-        """A clip's level is the geometric mean of its frames', without those of digital silence, such as padding."""
+        """Scale each clip to the training set's level.
+
+        A clip's level is the geometric mean of its frames' levels, leaving out digital silence such as padding.
+        """
         frames = mels.float().mean(1, keepdim=True)
         heard = frames > FAINTEST * frames.amax(2, keepdim=True)
         level = (frames.where(heard, 1).log().sum(2, keepdim=True) / heard.sum(2, keepdim=True).clamp(min=1)).exp()

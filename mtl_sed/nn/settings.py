@@ -15,9 +15,9 @@ Dropout = Annotated[float, Field(ge=0, lt=1)]
 
 
 class OwnNetworkSettings(OpenSettings):
-    """`_target_` and its arguments."""
+    """A user's own network: `_target_` and its arguments."""
 
-    stride: Annotated[PositiveInt | None, unless_empty(lambda: None)]  # None: that of the blocks which it replaces
+    stride: Annotated[PositiveInt | None, unless_empty(lambda: None)]  # None: the stride of the replaced blocks
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -28,12 +28,12 @@ class OwnNetworkSettings(OpenSettings):
 class NetworkSettings(Settings):
     features: FeatureSettings
     scaling: Literal["training_set", "clip_range", "batch_norm"]
-    contrast: bool = False  # a second input channel: each band less its mean over the clip
+    contrast: bool = False  # a second input channel: each band minus its mean over the clip
     any_gain: bool = unless_empty(bool)  # each clip is first brought to the training set's level
     shared: StackSettings
     frame_branch: StackSettings
     clip_branch: StackSettings
-    shared_blocks: PositiveInt | Literal["all"] | None = None  # None: those of `shared`; all: the GRU too
+    shared_blocks: PositiveInt | Literal["all"] | None = None  # None: the blocks in `shared`; all: the GRU too
     frame_head: FrameHeadSettings
     clip_head: ClipHeadSettings
     conv_dropout: Dropout
@@ -41,7 +41,8 @@ class NetworkSettings(Settings):
     norm_momentum: Probability
     sequence: OptionalPart  # in place of the GRU
     network: Annotated[OwnNetworkSettings | None, unless_empty(lambda: None)]  # in place of the blocks and the GRU
-    encoder: Annotated[EncoderSpec | None, unless_empty(lambda: None)]  # which a run fills in from its own `encoder`
+    # A run fills this in from its top-level `encoder` setting.
+    encoder: Annotated[EncoderSpec | None, unless_empty(lambda: None)]
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -82,7 +83,7 @@ class NetworkSettings(Settings):
 
     @property
     def joined_features(self) -> int:
-        """Those that an encoder adds to each frame."""
+        """The number of features that an encoder adds to each frame."""
         return self.encoder.width if self.encoder else 0
 
     @property
@@ -92,12 +93,12 @@ class NetworkSettings(Settings):
         return blocks if self.shared_blocks == "all" else blocks[: self.shared_blocks or len(self.shared.blocks)]
 
     def after_trunk(self, branch: StackSettings) -> list[Block]:
-        """The blocks that a task has to itself."""
+        """Return the blocks that a task has to itself."""
         return (self.shared.blocks + branch.blocks)[len(self.trunk) :]
 
     @property
     def time_stride(self) -> int:
-        """Input frames to each output frame."""
+        """The number of input frames per output frame."""
         if self.network and self.network.stride:
             return self.network.stride
         return self.shared.time_stride * self.frame_branch.time_stride

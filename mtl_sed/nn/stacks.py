@@ -17,7 +17,7 @@ BlockName = Literal["gated", "dynamic", "max", "cnn14"]
 
 
 def _block_kind(block: Any) -> Any:
-    """Pydantic's own message would list a failure for each member of the union."""
+    """Validate a block's kind by hand, since pydantic's message would list a failure for each member of the union."""
     if isinstance(block, dict):
         return Part(block)
     if not (isinstance(block, Part) or block in get_args(BlockName)):
@@ -33,7 +33,7 @@ class Block(NamedTuple):
 
 
 class MapShape(NamedTuple):
-    """Of one clip."""
+    """The shape of one clip's feature maps."""
 
     channels: int
     bands: int
@@ -47,12 +47,12 @@ class MapShape(NamedTuple):
 
     @property
     def features(self) -> int:
-        """Of each frame."""
+        """The number of features in each frame."""
         return self.channels * self.bands
 
 
 class StackSettings(Settings):
-    """One entry of each list per block."""
+    """A stack of blocks. Each list has one entry per block."""
 
     block: Annotated[BlockName | Part, BeforeValidator(_block_kind)]
     kernel: tuple[PositiveInt, PositiveInt] = (3, 3)  # bands, frames
@@ -80,7 +80,7 @@ class StackSettings(Settings):
 
 
 def build_stack(blocks: Sequence[Block], shape: MapShape, dropout: float, norm_momentum: float) -> nn.Sequential:
-    """`shape` is that of the stack's input."""
+    """Build the blocks in sequence. `shape` is the shape of the stack's input."""
     return nn.Sequential(
         *(_build(block, shape.after(blocks[:index]), dropout, norm_momentum) for index, block in enumerate(blocks))
     )

@@ -1,4 +1,4 @@
-"""Independent work on CUDA streams of its own, so that a graph overlaps one's small kernels with another's."""
+"""Running independent jobs on separate CUDA streams, so that a CUDA graph can overlap their small kernels."""
 
 from collections.abc import Callable, Sequence
 
@@ -8,7 +8,10 @@ from torch.utils._pytree import tree_map_only
 
 
 def side_by_side[Result](jobs: Sequence[Callable[[], Result]], inputs: Sequence[Tensor]) -> list[Result]:
-    """Outside a graph they run in turn, since the host's launches are then the limit."""
+    """Run the jobs on separate streams while a CUDA graph is captured, and return their results.
+
+    Outside a graph they run in turn, since the host's kernel launches are then the bottleneck.
+    """
     if not (inputs[0].is_cuda and torch.cuda.is_current_stream_capturing()):
         return [job() for job in jobs]
     main, results = torch.cuda.current_stream(), []

@@ -10,9 +10,10 @@ from mtl_sed.nn.network import Branch, Network
 
 @torch.no_grad()
 def transfer(trained: Network, network: Network) -> list[str]:
-    """Both have the same settings. Returns the main task's classes that are new, whose outputs stay as they are.
+    """Copy the trained weights into a network with the same settings, and return the main task's new classes.
 
-    A branch that the trained network lacks, such as ACC's, starts from one of the same kind.
+    The outputs for new classes keep their initial weights. A branch that the trained network lacks, such as ACC's,
+    starts from a trained branch with the same kind of head.
     """
     network.scaling.load_state_dict(trained.scaling.state_dict())
     if network.joining and trained.joining:
@@ -39,13 +40,13 @@ def transfer(trained: Network, network: Network) -> list[str]:
 
 
 def _class_tensors(branch: Branch) -> list[str]:
-    """The names of those with a row for each class."""
+    """Return the names of the branch's tensors that have a row for each class."""
     layers = branch.head.class_layers()
     return [f"{name}.{key}" for name, layer in branch.named_modules() if layer in layers for key in layer.state_dict()]
 
 
 def _load_what_fits(module: nn.Module, state: Mapping[str, Tensor]) -> None:
-    """A user's own network may have other layers for other tasks, and those stay as they are."""
+    """Load the tensors whose names and shapes fit. A user's own network may have other layers for other tasks."""
     fresh = module.state_dict()
     fitting = {key: state[key] for key in fresh if key in state and state[key].shape == fresh[key].shape}
     module.load_state_dict(fresh | fitting)

@@ -1,4 +1,4 @@
-"""Which kernels take a tensor: the CPU's, a GPU's, or none, which leaves it to PyTorch's own layers."""
+"""Choosing the kernels for a tensor: the CPU's, a GPU's, or None for PyTorch's own layers."""
 
 import logging
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ _wants_triton = ContextVar("wants_triton", default=False)
 
 @contextmanager
 def using_triton() -> Iterator[None]:
-    """Otherwise a GPU runs PyTorch's own kernels. A backward pass follows its forward pass."""
+    """Let a GPU use the Triton kernels in this block. A backward pass uses the kernels that its forward pass used."""
     before = _wants_triton.set(True)
     try:
         yield
@@ -30,7 +30,7 @@ def using_triton() -> Iterator[None]:
 
 
 def gate_kernels(maps: Tensor) -> ModuleType | None:
-    """For (clips, channels, bands, frames)."""
+    """Return the module of gate kernels for maps of (clips, channels, bands, frames), or None if none suits them."""
     if suits_tensor_cores(maps, maps.dtype):
         from mtl_sed.nn.fast.gpu import gate as on_gpu
 
@@ -47,7 +47,7 @@ def recurrence_kernels(sequence: Tensor, units: int) -> ModuleType | None:
 
 
 def suits_tensor_cores(tensor: Tensor, dtype: torch.dtype) -> bool:
-    """Whether Triton should multiply it in this type. In float32, cuBLAS is faster."""
+    """Return whether Triton should multiply the tensor in this type. In float32, cuBLAS is faster."""
     return dtype.itemsize == 2 and suits_triton(tensor)
 
 
@@ -57,7 +57,7 @@ def suits_triton(tensor: Tensor) -> bool:
 
 @cache
 def _triton_works(device: torch.device) -> bool:
-    """Triton supports the same cards that have bfloat16."""
+    """Return whether a test kernel runs on this GPU. Triton supports the same cards that have bfloat16."""
     if not has_bfloat16(device):
         return False
     try:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from mtl_sed.nn.fast.kernels.compiling import suits_kernels
 
-WORDS = 2**16  # The probability is rounded to a whole number of these.
+WORDS = 2**16  # The probability is rounded to a multiple of 1 / WORDS.
 
 
 class FastDropout(nn.Dropout):

@@ -18,7 +18,8 @@ from mtl_sed.nn.fast.winograd import WinogradConv, suits_winograd
 from mtl_sed.nn.precision import compute_dtype, without_autocast
 
 MIDDLE = 1
-# Each band of a kernel, the rows that it adds to, and those that it reads. The middle one covers all, so it goes first.
+# Each entry has one of a kernel's three bands, the rows that it adds to, and the rows that it reads. The middle band
+# writes every row, so it comes first.
 KERNEL_BANDS = ((MIDDLE, np.s_[:], np.s_[:]), (0, np.s_[1:], np.s_[:-1]), (2, np.s_[:-1], np.s_[1:]))
 
 
@@ -44,7 +45,7 @@ def _on_tensor_cores(x: Tensor, weights: Tensor, kernels: Tensor) -> Tensor:
 
 
 class _MixedKernelConv(torch.autograd.Function):
-    """Keeps only its inputs: patches and mixed kernels are cheaper to make again than to fetch from memory.
+    """Convolves with the mixed kernels, and saves only its inputs: recomputing the rest is faster than reading it.
 
     A row is one band of one clip. Each of a kernel's three bands is one batched product with the rows' patches in time.
     """
@@ -75,7 +76,7 @@ class _MixedKernelConv(torch.autograd.Function):
                 grad_mixed = (patches[inputs].mT @ grad_rows[outputs]).flatten(1)
                 grad_mixing[band, outputs] = grad_mixed @ bases[band].T
                 grad_bases[band] += mixing[band, outputs].T @ grad_mixed
-            grad_patches = patches  # whose memory is no longer needed
+            grad_patches = patches  # The patches are no longer needed, so their memory is reused.
             for band, outputs, inputs in KERNEL_BANDS:
                 mixed = (mixing[band, outputs] @ bases[band]).view(-1, patches.shape[-1], grad_rows.shape[-1])
                 grad_patches[inputs].baddbmm_(grad_rows[outputs], mixed.mT, beta=int(band != MIDDLE))
@@ -88,17 +89,17 @@ def _chunks(x: Tensor, kernels: Tensor) -> list[slice]:
 
 
 def _bases(kernels: Tensor, like: Tensor) -> Tensor:
-    """(3 bands, kernels, 3 frames * channels_in * channels_out)."""
+    """Rearrange the kernels to (3 bands, kernels, 3 frames * channels_in * channels_out)."""
     return kernels.flatten(2).transpose(0, 1).to(like.dtype)
 
 
 def _shares(weights: Tensor, like: Tensor) -> Tensor:
-    """(clips, bands, kernels) -> the same for each of a kernel's 3 bands."""
+    """Repeat the weights, (clips, bands, kernels), for each of a kernel's 3 bands, on a new first axis."""
     return _within_clips(weights.to(like.dtype).repeat(3, 1, 1, 1))
 
 
 def _within_clips(shares: Tensor) -> Tensor:
-    """Zero where a kernel's band would reach into the next clip's rows, which is the convolution's padding."""
+    """Zero the shares where a kernel's band would reach into another clip's rows, as the padding requires."""
     shares[0, :, 0] = shares[2, :, -1] = 0
     return shares
 

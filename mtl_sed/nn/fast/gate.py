@@ -23,7 +23,7 @@ class _Pass(NamedTuple):
 
     kernels: ModuleType
     moments: Moments
-    share: float  # of a value in its window's mean
+    share: float  # a value's weight in its pooling window's mean, including dropout's rescaling
     keys: Tensor
     layout: Layout
 
@@ -38,7 +38,8 @@ class FastGatedPool(GatedPool):
         """(clips, bands, frames, channels) -> the same, pooled."""
         (clips, bands, _, channels), norm = y.shape, self.norm
         rows, dropout = widened(y).flatten(0, 1), self.dropout.p if self.dropout.training else 0.0
-        keys = torch.empty(len(rows), dtype=torch.int64, device=y.device)  # which only dropout reads
+        # Each row's dropout seed. Without dropout it is never read.
+        keys = torch.empty(len(rows), dtype=torch.int64, device=y.device)
         call = _Pass(
             kernels,
             Moments.of(rows, norm, kernels),

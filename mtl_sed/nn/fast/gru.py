@@ -1,7 +1,7 @@
 """A bidirectional GRU whose recurrence is one kernel.
 
-PyTorch's runs several operations for each frame and direction.
-Here one kernel steps through the frames, and whatever does not depend on the recurrence is done for all at once.
+PyTorch's GRU runs several operations for each frame and direction. Here one kernel steps through the frames, and
+whatever does not depend on the recurrence is done for all frames at once.
 """
 
 from types import ModuleType

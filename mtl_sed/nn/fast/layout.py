@@ -1,10 +1,10 @@
-"""Between the layers' maps and the fast forms' own, which are (clips, bands, frames, channels)."""
+"""Converting between the plain layers' maps and the fast forms' maps, which are (clips, bands, frames, channels)."""
 
 from torch import Tensor
 
 
 def channels_first(maps: Tensor) -> Tensor:
-    """A view; the memory stays channels last."""
+    """Return a view of (clips, channels, bands, frames). In memory the channels stay last."""
     return maps.permute(0, 3, 1, 2)
 
 

@@ -1,4 +1,4 @@
-"""A max block that writes no full-size map but its convolution's, and for a one-channel input not even that."""
+"""A max block that stores only one full-size map, its convolution's output, or none for a one-channel input."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ from mtl_sed.nn.precision import without_autocast
 
 class FastMaxBlock(MaxBlock):
     def forward(self, maps: Tensor) -> Tensor:
-        """ReLU and pooling commute, and pooling first is cheaper."""
+        """Apply the block with the pooling before the ReLU, which gives the same result and is cheaper."""
         if self.conv.in_channels == 1:
             with without_autocast(maps):
                 pooled = self._pooled_from_one_channel(maps[:, 0].to(self.conv.weight.dtype)).relu()
@@ -29,18 +29,18 @@ class FastMaxBlock(MaxBlock):
         return channels_first(self.dropout(pooled))
 
     def _fused(self, y: Tensor) -> Tensor:
-        """The norm, the ReLU and the pooling of (clips, bands, frames, channels)."""
+        """Apply the norm, the ReLU and the pooling to (clips, bands, frames, channels)."""
         norm, wide = self.norm, widened(y)
         moments = Moments.of(wide.flatten(0, 1), norm, gate)
         pooled = _FusedMax.apply(wide, widened(norm.weight), widened(norm.bias), moments, self.pool.kernel_size)
         return pooled[..., : y.shape[-1]]
 
     def _pooled(self, maps: Tensor) -> tuple[Tensor, Tensor]:
-        """With the places of the maxima."""
+        """Max-pool the maps, and return the maxima and their indices."""
         return nn.functional.max_pool2d(maps, self.pool.kernel_size, return_indices=True)
 
     def _pooled_from_one_channel(self, image: Tensor) -> Tensor:
-        """The same function without storing the full-size map, which is most of the network's memory and time.
+        """Convolve, normalise and pool without storing the full-size map, which would take most memory and time.
 
         Each channel is linear in a patch of a few values. So its statistics follow from the patches' covariance,
         and only the patch that wins a pooling window needs a gradient.
@@ -58,7 +58,7 @@ class FastMaxBlock(MaxBlock):
         return torch.cat(pooled)
 
     def _with_norm_folded_in(self, patches: Tensor) -> tuple[Tensor, Tensor]:
-        """The weight (channels, taps) and bias of convolution and norm together, from patches (points, taps)."""
+        """Fold the norm into the convolution's weight (channels, taps) and bias, given the patches (points, taps)."""
         norm, weight, bias = self.norm, self.conv.weight.flatten(1), self.conv.bias
         mean, variance = running_moments(norm)
         assert bias is not None

@@ -14,11 +14,11 @@ from mtl_sed.nn.norm import batch_moments, running_moments
 class Moments(NamedTuple):
     mean: Tensor
     inverse_deviation: Tensor
-    points: Tensor | None  # of the batch that gave those two, or None for the running ones
+    points: Tensor | None  # how many values of the batch gave the two statistics, or None for running statistics
 
     @classmethod
     def of(cls, rows: Tensor, norm: nn.BatchNorm2d, kernels: ModuleType) -> Self:
-        """In training this updates the running ones."""
+        """Return the batch's statistics in training, and update the running ones. Otherwise return the running ones."""
         (mean, variance), points = running_moments(norm), None
         if norm.training:
             sums = norm.weight.new_zeros(len(rows), 2, rows.shape[-1])

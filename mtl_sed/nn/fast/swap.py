@@ -34,12 +34,12 @@ FAST_FORMS: dict[type[nn.Module], type[nn.Module]] = {
 
 
 def use_fast_forms[Layers: nn.Module](layers: Layers) -> Layers:
-    """In place, at any depth. A subclass of a plain layer keeps its own `forward`."""
+    """Swap plain layers for their fast forms, in place and at any depth. Subclasses of them are left alone."""
     return _swapped(layers, FAST_FORMS)
 
 
 def use_plain_forms[Layers: nn.Module](layers: Layers) -> Layers:
-    """In place, at any depth."""
+    """Swap fast forms back for their plain layers, in place and at any depth."""
     return _swapped(layers, {fast: plain for plain, fast in FAST_FORMS.items()})
 
 

@@ -17,15 +17,18 @@ FEWEST_TASKS = 48
 
 
 def suits_winograd(maps: Tensor, channels_out: int, dtype: torch.dtype) -> bool:
-    """The transforms would magnify the rounding of 16 bits, and hardware that has them is faster without."""
+    """Return whether Winograd's transform suits these maps and this type.
+
+    In 16 bits it would magnify the rounding, and hardware that supports 16 bits is faster without it.
+    """
     is_whole = maps.shape[-1] % LANES == 0 and channels_out % LANES == 0
     return is_whole and suits_kernels(maps) and dtype in (torch.float32, torch.float64)
 
 
 class WinogradConv(torch.autograd.Function):
-    """Maps, each row's shares (clips, bands, kernels), and kernels (kernels, 3 bands, 3 frames, inputs, outputs).
+    """Convolves maps with kernels (kernels, 3 bands, 3 frames, inputs, outputs), mixed by (clips, bands, kernels).
 
-    The input's gradient is a convolution too, and the kernels' gradient is taken from that one's tiles.
+    The input's gradient is a convolution too, and the kernels' gradient reuses that convolution's tiles.
     """
 
     @staticmethod
@@ -49,7 +52,7 @@ class WinogradConv(torch.autograd.Function):
             convolve(tiles, bases, shares[chunk], True, grad_x[chunk])
             kernel_gradients(tiles, _tiles(x[chunk], True), bases, shares[chunk], parts_of_bases, parts_of_shares)
             grad_shares[chunk] = parts_of_shares.sum(0)
-        del bases, tiles  # A wide layer's take hundreds of megabytes.
+        del bases, tiles  # In a wide layer these take hundreds of megabytes.
         grad_bases = reduce(Tensor.add_, parts_of_bases)
         return grad_x, grad_shares, grad_bases.flatten(2, 3).permute(3, 1, 4, 0, 5, 2).flatten(3, 4)
 
@@ -64,6 +67,6 @@ def _tiles(maps: Tensor, are_outputs: bool = False) -> Tensor:
 
 
 def _packed(kernels: Tensor) -> Tensor:
-    """In the order in which they are read."""
+    """Rearrange the kernels into the order in which `convolve` reads them."""
     blocks = kernels.unflatten(4, (-1, LANES)).unflatten(3, (-1, math.gcd(kernels.shape[3], DEEPEST_BLOCK)))
     return blocks.permute(5, 1, 3, 4, 0, 2, 6).contiguous()

@@ -22,7 +22,7 @@ def _tiling(y: Tensor) -> dict[str, int]:
 
 
 def backward_tasks(y: Tensor) -> int:
-    """A few for each of a large card's processors."""
+    """Return how many programs the backward pass runs: a few for each of a large card's processors."""
     return min(triton.cdiv(y.shape[:2].numel(), _tiling(y)["height"]), 132 * min(8, WIDEST // side(y.shape[2])))
 
 
@@ -59,7 +59,7 @@ def through_norm(grad: Tensor, y: Tensor, terms: Tensor) -> None:
 
 @triton.jit
 def _tile(points: tensor, inside: tensor, channels: constexpr, width: constexpr) -> tuple[tensor, tensor]:
-    """The places of the points' channels, and which of them exist."""
+    """Return the offsets of the points' channels, and a mask of those that exist."""
     columns = tl.arange(0, width)
     return points.to(tl.int64)[:, None] * channels + columns, inside[:, None] & (columns < channels)
 
@@ -79,7 +79,7 @@ def _matrix(weights: tensor, channels: constexpr, width: constexpr) -> tensor:
 
 @triton.jit
 def _dropped(values: tensor, counters: tensor, threshold: constexpr) -> tensor:
-    """By the hash of `kernels.activations.dropped`. `counters` are those of each point's first channel."""
+    """Apply dropout by the hash of `kernels.activations.dropped`. `counters` are for each point's first channel."""
     if threshold:
         bits = counters.to(tl.uint32)[:, None] + tl.arange(0, values.shape[1]).to(tl.uint32)
         bits = (bits ^ bits >> 16) * 0x7FEB352D

@@ -9,19 +9,19 @@ from torch import Tensor
 
 
 def launch(kernel: Any, programs: int, *arguments: Any, **options: Any) -> None:
-    """On the device of the first argument. Triton would take the current one."""
+    """Launch a kernel on its first argument's device. Triton would otherwise take the current device."""
     assert all(each.is_contiguous() for each in arguments if isinstance(each, Tensor))
     with torch.cuda.device_of(arguments[0]):
         kernel[programs,](*arguments, **options)
 
 
 def side(size: int) -> int:
-    """Of a tile that covers this size. It is a power of two, and large enough for a matrix product."""
+    """Return the side of a tile that covers this size: a power of two that is large enough for a matrix product."""
     return max(16, triton.next_power_of_2(size))
 
 
 def try_a_kernel(device: torch.device) -> None:
-    """It raises if Triton cannot build or start kernels here, as on a machine without a C compiler."""
+    """Raise an error if Triton cannot build or start kernels here, as on a machine without a C compiler."""
     launch(_clear, 1, torch.empty(1, device=device))
 
 

@@ -91,7 +91,7 @@ def _recur_back(
     units: constexpr,
     width: constexpr,
 ) -> None:
-    """A step first asks for its trace, and meanwhile carries the last step's gradients through the weights."""
+    """Run the backward pass. Each step starts loading its trace, and meanwhile multiplies the last gradients."""
     clip, way, unit = tl.program_id(0).to(tl.int64) // 2, tl.program_id(0) % 2, tl.arange(0, width)
     exist, plane = unit < units, (2 * clips * frames * units).to(tl.int64)
     first_weights = weights + (way * 3 * units + unit[:, None]) * units + unit

@@ -49,7 +49,7 @@ def _kernels_gradient(x: Tensor, grad_y: Tensor) -> Tensor:
 
 @triton.jit
 def _place(rows: constexpr, columns: constexpr, height: constexpr, width: constexpr) -> tuple[tensor, tensor, tensor]:
-    """This program's row of the maps, and its tile's rows and columns in that row's result."""
+    """Return this program's row of the maps, and its tile's rows and columns in that row's result."""
     program, down, across = tl.program_id(0), (rows + height - 1) // height, (columns + width - 1) // width
     first_row, first_column = program % down * height, program // down % across * width
     return program // (down * across), first_row + tl.arange(0, height), first_column + tl.arange(0, width)
@@ -69,7 +69,7 @@ def _convolve(
     width: constexpr,
     depth: constexpr,
 ) -> None:
-    """The adjoint reads each neighbour through that neighbour's kernel, transposed."""
+    """Convolve one tile. The adjoint reads each neighbour through that neighbour's kernel, transposed."""
     row, frame, output = _place(frames, outputs, height, width)
     band, row = row % bands, row.to(tl.int64)
     x, kernels = x + row * frames * inputs, kernels + row * 9 * inputs * outputs

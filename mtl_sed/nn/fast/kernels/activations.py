@@ -17,7 +17,7 @@ ROUNDER = 1.5 * 2**23 + 127  # adding it rounds a float32 to a whole number, and
 
 @intrinsic
 def sigmoid(_: Any, vector: Any) -> Any:
-    """Within the rounding of its type."""
+    """Return each lane's sigmoid, accurate to the rounding of the vector's type."""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
         power = builder.fneg(values[0])
@@ -35,7 +35,7 @@ def sigmoid(_: Any, vector: Any) -> Any:
 
 
 def _quick_exp(builder: ir.IRBuilder, power: ir.Value) -> Any:
-    """2^whole times a Taylor series, since the C library takes one number at a time."""
+    """Compute exp as a power of two times a Taylor series, since the C library's exp takes one number at a time."""
     add, times = partial(builder.fadd, flags=FUSABLE), partial(builder.fmul, flags=FUSABLE)
     number = partial(constant, power.type)
     for beyond, limit in ((">", number(LARGEST_POWER)), ("<", number(-LARGEST_POWER))):
@@ -50,7 +50,7 @@ def _quick_exp(builder: ir.IRBuilder, power: ir.Value) -> Any:
 
 @intrinsic
 def dropped(_: Any, vector: Any, counter: Any, threshold: Any) -> Any:
-    """Zero in each lane whose 32 random bits are under the threshold.
+    """Zero each lane whose 32 random bits are under the threshold.
 
     The bits are Wellons's lowbias32 of the counter plus the lane, so a backward pass can draw a mask again.
     """

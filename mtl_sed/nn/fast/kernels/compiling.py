@@ -13,28 +13,33 @@ import torch
 from numba.core.cpu_options import ParallelOptions
 from torch import Tensor
 
-HEIGHT = 8 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 4  # rows of sums in eight x86 registers
+# The rows that a matrix product sums at once. Their sums fill eight x86 registers.
+HEIGHT = 8 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 4
 FUSABLE = ("contract",)  # the one liberty taken with floats: a product and a sum may round once
 _compile: Callable[..., Any] = partial(numba.njit, error_model="numpy", fastmath=set(FUSABLE), no_cfunc_wrapper=True)
 inlined: Callable[[Callable], Callable[..., Any]] = _compile(forceinline=True, no_cpython_wrapper=True)
 intrinsic: Callable[[Callable], Callable[..., Any]] = numba.extending.intrinsic
-PRANGE_ALONE = ParallelOptions({"numpy": False, "setitem": False, "fusion": False})  # the rest only slows compiling
-# Numba's cache notices a change to a kernel's own file alone, and not to those that it calls.
+# Numba's other parallel passes only slow compiling.
+PRANGE_ALONE = ParallelOptions({"numpy": False, "setitem": False, "fusion": False})
+# Numba's cache notices changes only to a kernel's own file, so each kernel's name gets a hash of all these files.
 EDITION = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))), HEIGHT)
 
 
 def suits_kernels(tensor: Tensor) -> bool:
-    """They run on the CPU and have no float16, and `torch.compile` cannot see into them."""
+    """Return whether the CPU kernels suit the tensor. They have no float16, and `torch.compile` cannot trace them."""
     return tensor.is_cpu and tensor.dtype != torch.float16 and not torch.compiler.is_compiling()
 
 
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
-    """Its `prange` loop runs on PyTorch's number of threads. Tensors arrive as arrays, and bfloat16 as uint16."""
+    """Compile a kernel whose `prange` loop runs on PyTorch's number of threads.
+
+    Tensors reach it as arrays, and bfloat16 as uint16.
+    """
     return _on_tensors(function, PRANGE_ALONE)
 
 
 def serial_kernel(function: Callable[..., None]) -> Callable[..., None]:
-    """One that runs in its caller's thread, so that any number of threads may call it at once."""
+    """Compile a kernel that runs in its caller's thread, so that any number of threads may call it at once."""
     return _on_tensors(function, None)
 
 
@@ -52,8 +57,8 @@ def _on_tensors(function: Callable[..., None], parallel: ParallelOptions | None)
 
 
 def are_thread_safe() -> bool:
-    """Without OpenMP or TBB, Numba ends a process in which two threads run kernels at once."""
-    _use_pytorchs_threads()  # which makes Numba choose among them
+    """Return whether two threads may run kernels at once. Without OpenMP or TBB, Numba would end the process."""
+    _use_pytorchs_threads()  # This makes Numba choose its threading layer.
     return numba.threading_layer() != "workqueue"
 
 
@@ -66,7 +71,10 @@ def _use_pytorchs_threads() -> None:
 
 @inlined
 def unravelled(task: int, middle: int, inner: int) -> tuple[Any, Any, Any]:
-    """A task's place in three nested loops. `prange` counts without a sign, which would turn its sums into floats."""
+    """Split a task's number into the indices of three nested loops.
+
+    `prange` counts in unsigned integers, which would become floats when added to signed ones.
+    """
     number = np.int64(task)
     return number // (middle * inner), number // inner % middle, number % inner
 

@@ -1,4 +1,4 @@
-"""A gated block after its convolution, a stretch of frames at a time, so that nothing between leaves the cache.
+"""A gated block after its convolution, a stretch of frames at a time, so that intermediate values stay in the cache.
 
     maps     (rows, frames, channels), where a row is one band of one clip
     terms    (4, channels): the norm's scale and shift, the linear layer's bias, and a value's share of its window
@@ -18,7 +18,7 @@ from mtl_sed.nn.fast.kernels.compiling import HEIGHT, inlined, kernel
 from mtl_sed.nn.fast.kernels.products import multiply, panels
 from mtl_sed.nn.fast.kernels.vectors import LANES, load, store, zeros
 
-WINDOWS = 32  # in a stretch; a multiple of HEIGHT
+WINDOWS = 32  # pooling windows in a stretch; a multiple of HEIGHT
 packed = panels
 
 
@@ -26,17 +26,17 @@ class Layout(NamedTuple):
     bands: int  # of a clip
     window_bands: int
     window_frames: int
-    threshold: int  # of `dropped`
+    threshold: int  # the dropout probability times 2**32
 
 
 def backward_tasks(y: Any) -> int:
-    """Each has its own copy of the weight's gradient."""
+    """Return how many tasks the backward pass runs. Each has its own copy of the weight's gradient."""
     return min(len(y), 64)
 
 
 @inlined
 def _scratch(terms: Any, layout: Layout) -> Any:
-    """For a stretch. Rows are wider than need be, or a column would crowd into a few of the cache's sets."""
+    """Allocate a buffer for one stretch. Its rows are padded, or a column would map to only a few cache sets."""
     return np.zeros((WINDOWS * layout.window_frames, terms.shape[1] + LANES), terms.dtype)
 
 
@@ -92,7 +92,7 @@ def _pool(values: Any, width: int, terms: Any, out: Any) -> None:
 
 @inlined
 def _unpool(grad: Any, width: int, terms: Any, out: Any) -> None:
-    """With zeros for the frames that pooling cut off."""
+    """Spread each window's gradient over its frames in `out`, with zeros for the frames that pooling cut off."""
     for lane in range(0, terms.shape[1], LANES):
         share = load(terms, (3, lane))
         for window in range(WINDOWS):
@@ -110,7 +110,7 @@ def _add(array: Any, index: Any, vector: Any) -> None:
 def gate_gradients(
     y: Any, terms: Any, weights: Any, keys: Any, layout: Layout, grad_pooled: Any, grad: Any, sums: Any
 ) -> None:
-    """`grad` gets the gradient of the normalised maps. `weights` has the panels of both the matrix and its transpose.
+    """Write the gradient of the normalised maps to `grad`. `weights` has the panels of the matrix and its transpose.
 
     Each task adds to its `sums`, (tasks, 3 + channels, channels): `grad`, `grad` times `y`, and the gradients of the
     linear layer's bias and weight.
@@ -121,7 +121,7 @@ def gate_gradients(
         linear, own = np.empty((len(normalised), LANES), terms.dtype), sums[task]
         for row in range(np.int64(task) * len(y) // len(sums), (np.int64(task) + 1) * len(y) // len(sums)):
             group = row % layout.bands // layout.window_bands
-            if group == groups:  # pooling cut it off
+            if group == groups:  # Pooling cut this row off.
                 grad[row] = 0
                 continue
             for start in range(0, y.shape[1], len(linear)):
@@ -154,7 +154,7 @@ def gate_gradients(
 
 @kernel
 def sums_and_squares(y: Any, sums: Any) -> None:
-    """Of each row and channel, added to (rows, 2, channels)."""
+    """Add each row's sum and sum of squares over its frames to `sums`, (rows, 2, channels)."""
     rows, frames, channels = y.shape
     for row in prange(rows):
         for start in range(0, frames, WINDOWS):
@@ -170,7 +170,7 @@ def sums_and_squares(y: Any, sums: Any) -> None:
 
 @kernel
 def through_norm(grad: Any, y: Any, terms: Any) -> None:
-    """In place, grad * terms[0] + y * terms[1] + terms[2]."""
+    """Replace `grad` by grad * terms[0] + y * terms[1] + terms[2]."""
     rows, frames, channels = y.shape
     for row in prange(rows):
         for frame in range(frames):

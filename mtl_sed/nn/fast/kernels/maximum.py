@@ -18,7 +18,7 @@ from mtl_sed.nn.fast.kernels.vectors import LANES, load, store, where_above, zer
 
 @inlined
 def _highest(y: Any, sign: Any, window: tuple[int, int], clip: int, band: int, frame: int, lane: int) -> Any:
-    """Of the values times `sign`, in the window that gives this band and frame."""
+    """Return the maximum of the values times `sign`, in the pooling window of this output band and frame."""
     best = load(y, (clip, band * window[0], frame * window[1], lane)) * sign
     for row in range(band * window[0], (band + 1) * window[0]):
         for column in range(frame * window[1], (frame + 1) * window[1]):
@@ -41,9 +41,9 @@ def pool(y: Any, terms: Any, window: tuple[int, int], pooled: Any) -> None:
 
 @kernel
 def unpool(y: Any, terms: Any, window: tuple[int, int], grad_pooled: Any, grad: Any, sums: Any) -> None:
-    """`grad` gets the gradient of the normalised maps, wherever a window lies. At a tie the first value wins.
+    """Write the normalised maps' gradient to `grad`, wherever a window lies. At a tie the first value gets it.
 
-    `sums`, (clips * pooled bands, 2, channels), gains that of `grad`, and of `grad` times `y`.
+    The sums of `grad`, and of `grad` times `y`, are added to `sums`, (clips * pooled bands, 2, channels).
     """
     clips, bands, frames, channels = grad_pooled.shape
     for task in prange(clips * bands):

@@ -16,13 +16,13 @@ UNROLLED = 4  # steps of a product that share the work of finding their rows
 
 
 def panels(matrix: Tensor) -> Tensor:
-    """(..., depth, columns) -> (..., columns / LANES, depth, LANES), each of which `multiply` reads in order."""
+    """Split (..., depth, columns) into panels, (..., columns / LANES, depth, LANES), for `multiply` to read."""
     return matrix.unflatten(-1, (-1, LANES)).transpose(-2, -3).contiguous()
 
 
 @inlined
 def multiply(out: Any, left: Any, right: Any, adds: bool) -> None:
-    """out[:, :LANES] becomes, or if it `adds` gains, left[: len(out), : len(right)] @ right[:, :LANES].
+    """Write left[: len(out), : len(right)] @ right[:, :LANES] to out[:, :LANES], or add it there if `adds`.
 
     `out` has a multiple of HEIGHT rows. `left` may have any strides.
     """
@@ -61,7 +61,7 @@ def _multiply_rows(_: Any, out: Any, left: Any, right: Any, first: Any, adds: An
 
 
 def linear_map(matrix: np.ndarray) -> Any:
-    """A function that multiplies a tuple of vectors by this matrix, with no work for its zeros."""
+    """Return a function that multiplies a tuple of vectors by this matrix, and skips the matrix's zeros."""
 
     @intrinsic
     def apply(_: Any, vectors: Any) -> Any:

@@ -23,17 +23,21 @@ packed = panels
 
 
 def recur(inputs: Tensor, weights: Tensor, bias: Tensor, states: Tensor, trace: Tensor) -> None:
-    """`bias` is (2, 3, units). `trace` may be empty."""
+    """Run the GRU into `states`. `bias` is (2, 3, units). An empty `trace` saves nothing for a backward pass."""
     _recur(inputs, weights, bias, _clips_together(len(states)), states, trace)
 
 
 def recur_back(grad_states: Tensor, weights: Tensor, trace: Tensor, grad_inputs: Tensor, grad_recalled: Tensor) -> None:
-    """`grad_recalled`, (2 directions, clips, frames, 3 gates, units), is for the sums of the recurrent weights."""
+    """Run the backward pass, into `grad_inputs` and `grad_recalled`.
+
+    `grad_recalled`, (2 directions, clips, frames, 3 gates, units), is the gradient of the recalled sums, which are the
+    previous state times the recurrent weights, plus their bias.
+    """
     _recur_back(grad_states, weights, trace, _clips_together(len(grad_states)), grad_inputs, grad_recalled)
 
 
 def _clips_together(clips: int) -> int:
-    """As many as leave each thread a task, since a task reads all of the weights for each frame."""
+    """Return the most clips per task that still give each thread a task. A task reads all weights for each frame."""
     return HEIGHT * math.ceil(clips / (HEIGHT * max(1, torch.get_num_threads() // 2)))
 
 

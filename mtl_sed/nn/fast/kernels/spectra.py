@@ -1,4 +1,4 @@
-"""From a Fourier transform to mel bands, a few frames at a time, so that nothing between leaves the cache."""
+"""Summing a Fourier transform into mel bands, a few frames at a time, so that intermediate values stay in the cache."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from mtl_sed.nn.fast.kernels.vectors import LANES
 
 @serial_kernel
 def band_sums(spectra: Any, filters: Any, passbands: Any, are_magnitudes: bool, out: Any) -> None:
-    """From (frames, each frequency's real and imaginary part) to (frames, bands), in whole blocks of frames.
+    """Sum (frames, each frequency's real and imaginary part) into `out`, (frames, bands), in whole blocks of frames.
 
     `filters` is in panels, and each panel is zero outside the frequencies in its row of `passbands`.
     """

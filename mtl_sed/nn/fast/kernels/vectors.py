@@ -21,14 +21,14 @@ WORDS = ir.VectorType(ir.IntType(32), LANES)
 
 
 def widened(tensor: Tensor, axes: int = 1) -> Tensor:
-    """With zeros that fill the last `axes` up to whole vectors."""
+    """Pad the last `axes` with zeros, up to a multiple of LANES."""
     padding = [edge for size in reversed(tensor.shape[-axes:]) for edge in (0, -size % LANES)]
     return (nn.functional.pad(tensor, padding) if any(padding) else tensor).contiguous()
 
 
 class Vector(types.Type):
     def __init__(self, stored: types.Number) -> None:
-        self.dtype = types.float32 if stored == types.uint16 else stored  # which stands for bfloat16
+        self.dtype = types.float32 if stored == types.uint16 else stored  # uint16 stands for bfloat16.
         super().__init__(f"Vector({self.dtype})")
 
 
@@ -84,7 +84,7 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 def _as_bfloat16(builder: ir.IRBuilder, vector: Any) -> Any:
-    """Rounded to the nearest, and at a tie to the even one."""
+    """Round float32 lanes to the nearest bfloat16, and at a tie to the even one."""
     bits, half = builder.bitcast(vector, WORDS), constant(WORDS, 16)
     is_odd = builder.and_(builder.lshr(bits, half), constant(WORDS, 1))
     rounded = builder.lshr(builder.add(builder.add(bits, constant(WORDS, 0x7FFF)), is_odd), half)
@@ -94,7 +94,7 @@ def _as_bfloat16(builder: ir.IRBuilder, vector: Any) -> Any:
 
 @intrinsic
 def zeros(_: Any, array: Any) -> Any:
-    """Of the type that the array's vectors have."""
+    """Return a vector of zeros, of the type that `load` gives for this array."""
     vector = Vector(array.dtype)
     return vector(array), lambda context, *_: context.get_constant_null(vector)
 
@@ -109,7 +109,7 @@ def total(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def where_above(_: Any, left: Any, right: Any, chosen: Any, other: Any) -> Any:
-    """`chosen` in each lane where `left` is above `right`, or where either is NaN."""
+    """Return `chosen` in each lane where `left` is above `right` or either is NaN, and `other` elsewhere."""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
         return builder.select(builder.fcmp_unordered(">", *values[:2]), *values[2:])
@@ -118,7 +118,7 @@ def where_above(_: Any, left: Any, right: Any, chosen: Any, other: Any) -> Any:
 
 
 def _define(instruction: str, *operators: Any) -> None:
-    """For a vector with a vector or a number."""
+    """Overload the `operators` with an LLVM instruction, for a vector with another vector or a number."""
 
     @intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:

@@ -37,7 +37,7 @@ _to_taps, _from_outputs = linear_map(KERNEL.T), linear_map(OUTPUT.T)
 
 @inlined
 def _frames(row: Any, first: int, channel: int) -> Any:
-    """Six, with zeros beyond the row's ends."""
+    """Load six consecutive frames from `first` on, with zeros beyond the row's ends."""
 
     def frame(index: int) -> Any:
         return load(row, (index, channel)) if 0 <= index < len(row) else zeros(row)
@@ -61,7 +61,7 @@ def _store_points(array: Any, row: int, lane: int, points: Any) -> None:
 
 @kernel
 def transform(maps: Any, tiles: Any, are_outputs: bool) -> None:
-    """A convolution's inputs, or the gradient of its outputs, into `tiles`."""
+    """Transform a convolution's inputs, or the gradient of its outputs, into `tiles`."""
     clips, bands, blocks, _, count, depth = tiles.shape
     for task in prange(clips * bands * blocks):
         clip, band, block = unravelled(task, bands, blocks)
@@ -74,7 +74,7 @@ def transform(maps: Any, tiles: Any, are_outputs: bool) -> None:
 
 @inlined
 def _mix(bases: Any, shares: Any, backwards: bool, mixed: Any) -> None:
-    """(channels, kernels, 3 frames, LANES) and (kernels,) -> (POINTS, channels, LANES)."""
+    """Mix and transform a kernel: (channels, kernels, 3 frames, LANES) and (kernels,) -> (POINTS, channels, LANES)."""
     first = 2 if backwards else 0
     for channel in range(len(bases)):
         before = own = after = zeros(bases)
@@ -87,7 +87,7 @@ def _mix(bases: Any, shares: Any, backwards: bool, mixed: Any) -> None:
 
 @kernel
 def convolve(tiles: Any, bases: Any, shares: Any, backwards: bool, out: Any) -> None:
-    """Into the maps `out`. Going `backwards`, kernels are flipped, and mixed by the shares of the band that is read."""
+    """Convolve the tiles into `out`. If `backwards`, kernels are flipped, and mixed by the source band's shares."""
     clips, bands, blocks, _, count, depth = tiles.shape
     for task in prange(clips * bands * len(bases)):
         clip, band, panel = unravelled(task, bands, len(bases))
@@ -128,10 +128,11 @@ def _unmix(grad_mixed: Any, bases: Any, shares: Any, grad_bases: Any, grad_share
 
 @kernel
 def kernel_gradients(tiles: Any, grad_tiles: Any, bases: Any, shares: Any, grad_bases: Any, grad_shares: Any) -> None:
-    """Of `convolve` going backwards, where the blocks of `grad_tiles` are the panels.
+    """Compute the gradients of the bases and shares. The tiles and bases are those of `convolve` with `backwards`.
 
-    A task takes a piece of the bases over some of the rows, and adds to its own part of each gradient, so that no
-    result depends on the number of threads. `grad_bases` is (sets of rows, ...), and `grad_shares` (pieces, ...).
+    The blocks of `grad_tiles` are the panels. A task takes a piece of the bases over some of the rows, and adds to its
+    own part of each gradient, so that no result depends on the number of threads. `grad_bases` is (sets of rows, ...),
+    and `grad_shares` (pieces, ...).
     """
     clips, bands, _, _, _, depth = tiles.shape
     sets, pieces = len(grad_bases), len(grad_shares)
