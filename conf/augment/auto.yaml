@@ -1,4 +1,4 @@
-# As much of `warp` as suits the training data and the length of the run.
+# The augmentations of `warp`, at strengths chosen to suit the training data and the length of the run.
 defaults:
   - filter
   - _self_

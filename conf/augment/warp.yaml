@@ -1,4 +1,4 @@
-# The same sounds at other speeds and pitches, in other company and through other microphones.
+# Changes each clip's speed and pitch, mixes in other clips, and imitates other microphones.
 defaults:
   - filter
   - _self_

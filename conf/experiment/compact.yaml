@@ -17,5 +17,5 @@ post_processing: { method: best, silence_absent: false }
 trainer:
   max_epochs: null
   max_steps: ${unless_any:6000,${trainer.max_time},${trainer.max_epochs}}
-  check_val_every_n_epoch: null # a few weak clips would make an epoch a few steps
+  check_val_every_n_epoch: null # with only a few weak clips, an epoch would last only a few steps
   val_check_interval: 1000

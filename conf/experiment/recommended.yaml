@@ -1,5 +1,5 @@
 # @package _global_
-# It fits itself to your recordings: each setting that is `auto` follows from the training data.
+# Adapts to your recordings: each setting that is `auto` is chosen from the training data.
 defaults:
   - compact
   - /plan/auto

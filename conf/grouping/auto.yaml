@@ -1,4 +1,4 @@
-# Classes that sound alike in the training data.
+# Groups the classes that sound alike in the training data.
 method: auto
-count: null # null is 4, or half of the classes if that is fewer
+count: null # the number of groups; null is 4, or half the number of classes if that is fewer
 measures: [duration, stationarity, pitch_variation, spectral_position]

@@ -1,3 +1,3 @@
-# The control: classes dealt evenly, by the run's seed.
+# The control: classes are split at random into groups of even size, by the run's seed.
 method: random
-count: null # null is 4, or half of the classes if that is fewer
+count: null # the number of groups; null is 4, or half the number of classes if that is fewer

@@ -1,4 +1,4 @@
-# A narrow CRNN on coarse features, which takes the most useful steps in a given time.
+# A narrow CRNN on coarse features. Its steps are cheap, so it learns the most in a given time.
 defaults:
   - fdy_crnn
   - _self_

@@ -12,7 +12,7 @@ features:
   mel_scale: slaney
   db_range: [-100, 80]
 scaling: training_set
-contrast: false # a second input channel: each band less its mean over the clip
+contrast: false # a second input channel: each band minus its mean over the clip
 shared:
   block: max
   kernel: [3, 1] # along frequency
@@ -25,7 +25,7 @@ clip_branch:
   channels: [64, 16]
   band_pooling: [1, 1]
   time_pooling: [10, 5]
-shared_blocks: null # a number of blocks, or all, which shares the GRU too; null shares those of `shared`
+shared_blocks: null # a number of blocks, or all, which shares the GRU too; null shares the blocks in `shared`
 frame_head: { gru_units: 32, gru_layers: 1, hidden_units: 32, attention: false }
 clip_head: { hidden_units: null, flatten: true }
 conv_dropout: 0

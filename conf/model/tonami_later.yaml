@@ -1,4 +1,4 @@
-# The same authors' later network.
+# A later network by the authors of model=tonami.
 defaults:
   - tonami
   - _self_

@@ -1,5 +1,5 @@
 # @package _global_
-# The front end follows from the training recordings. A value that you give is kept.
+# The feature settings are chosen from the training recordings. A value that you give is kept.
 model:
   features:
     sample_rate: auto

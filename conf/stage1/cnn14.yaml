@@ -6,8 +6,8 @@ defaults:
   - /encoding@_here_
   - _self_
 
-seed: 1 # not the run's, so that a sweep over seeds shares one tagger
-trainer: # all but the epochs follow stage 2
+seed: 1 # independent of the run's seed, so that a sweep over seeds shares one tagger
+trainer: # these follow stage 2's trainer; the number of epochs does not
   accelerator: ${trainer.accelerator}
   devices: ${trainer.devices}
   num_nodes: ${trainer.num_nodes}
