@@ -157,7 +157,7 @@ def test_classes_that_overlap_in_the_labels_each_get_their_own_path():
 
 
 def test_boundaries_need_events():
-    with pytest.raises(UserError, match="boundaries are those of events, and the main task is tags"):
+    with pytest.raises(UserError, match="needs events as the main task, not tags"):
         make_config("experiment=tagger", "dataset=synthetic", "tasks=[tags,boundaries]", "alpha=0.5")
 
 

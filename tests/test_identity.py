@@ -62,13 +62,13 @@ def project(tmp_path, command):
 @pytest.mark.slow
 def test_other_sides_labels_or_audio_are_named_and_change_nothing(project):
     project.split(test="f02", validation="f01")
-    project.refuses("the test side has lost f00-000; the test side has gained f02-000")
+    project.refuses("the test set has lost f00-000; the test set has gained f02-000")
     project.split(test="f01", validation="f00")
-    project.refuses("the validation side has lost f01-000")
+    project.refuses("the validation set has lost f01-000")
     project.split(test="f00", validation="f01")
 
     project.label(project.rows[:-1])
-    project.refuses("the training side has other labels for f07-000", "trainer.max_steps=2")
+    project.refuses("the training set has other labels for f07-000", "trainer.max_steps=2")
     project.label(project.rows)
 
     take = project.folder / "audio/f05.wav"
@@ -76,7 +76,7 @@ def test_other_sides_labels_or_audio_are_named_and_change_nothing(project):
     soundfile.write(take, tones(seconds=3, seed=5, noise_seed=99)[0], 16000)
     os.utime(take, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert take.stat().st_size == status.st_size
-    project.refuses("the training side has other audio for f05-000")
+    project.refuses("the training set has other audio for f05-000")
     take.write_bytes(original)
     assert "Skipped" in project.train()
 
@@ -118,7 +118,7 @@ def test_a_run_of_format_1_keeps_its_split_and_still_notices_another(tmp_path, c
     del record["data"]["sha256"], config["dataset"]["split_seconds"], config["dataset"]["copies"]
     run.record.write_text(json.dumps(record | {"format_version": 1})), run.config.write_text(yaml.safe_dump(config))
     project.split(test="f01", validation="f00")
-    project.refuses("its test side differs", "model.features.clip_seconds=2")
+    project.refuses("its test set differs", "model.features.clip_seconds=2")
     project.split(test="f00", validation="f01")
     project.train("model.features.clip_seconds=2", "trainer.max_steps=2")
     assert (run.read_config()["dataset"]["split_seconds"], run.read_record()["format_version"]) == (2, 2)
@@ -204,7 +204,7 @@ def test_a_lost_inventory_or_lost_scores_lose_no_run(project):
 def test_a_stored_run_that_was_wrongly_silenced_is_scored_again(tmp_path, command):
     run = shutil.copytree(PROJECT / "tests/data/run_v2", tmp_path / "run")
     prepared = Preparation.of(RunConfig.parse(RunFolder(run).read_config() | {"run_dir": run, "cache_dir": tmp_path}))
-    with pytest.raises(UserError, match=r"were silenced.*Delete .*metrics\.json"):
+    with pytest.raises(UserError, match=r"too few tags.*Delete .*metrics\.json"):
         has_finished(prepared)
     (run / "metrics.json").unlink()
     train(prepared.config)

@@ -55,7 +55,7 @@ def test_a_fitted_rate_follows_the_steps_and_cannot_train_on(tmp_path, quick_sco
     train(tiny(tmp_path, *FITTED, "trainer.max_epochs=2", "optimizer.lr=0.008"))
     rates = [*read_curves(tmp_path / "logs")["train/lr"].values()]
     assert rates == pytest.approx([0.002, 0.006, 0.008, 0.008, 0.007, 0.005, 0.003, 0.001])
-    with pytest.raises(UserError, match="schedule is fitted to a lower limit"):
+    with pytest.raises(UserError, match="scheduled for a shorter run"):
         train(tiny(tmp_path, *FITTED, "trainer.max_epochs=3", "optimizer.lr=0.008"))
     assert (tmp_path / "metrics.json").exists()
 

@@ -135,7 +135,7 @@ def test_the_advice_works(settings, shared_trials, start, wrong, advice):
     ("line", "message"),
     [
         ("train zzzz=1", "`mtl-sed train --help` lists the settings"),
-        ("train +trainer.zzzz=1", "trainer.zzzz is not a setting, unlike accelerator"),
+        ("train +trainer.zzzz=1", "trainer.zzzz is not a setting; choose from accelerator"),
         ("train model.frame_branch.kernel=[4,4]", "+model.frame_branch.kernel=... with another value"),
         ("train augment=null", "choose from auto, filter, mixup"),
         ("train +stage1.seed=2", "add stage1=cnn14"),

@@ -134,7 +134,7 @@ def test_trying_a_part_leaves_no_trace():
         ([f"{SEQUENCE}{OWN}.Pair"], "gave a value of type tuple"),
         ([f"{SEQUENCE}{OWN}.Narrow"], r"fails on a tensor of shape \(2, 16, 96\): RuntimeError"),
         ([f"{SEQUENCE}{OWN}.Locked"], "cannot be copied"),
-        ([f"{SEQUENCE}{OWN}.Untracked"], "other outputs beside another clip.*track_running_stats=True"),
+        ([f"{SEQUENCE}{OWN}.Untracked"], "change the outputs for another.*track_running_stats=True"),
         ([f"{SEQUENCE}{OWN}.Busy"], "is not a subclass of Module"),
         ([CONFORMER, "+model.sequence.heads=5"], "cannot be made: .*divisible"),
         ([f"{BLOCK}{OWN}.Unpooled"], r"in place of \(2, 16, 12, 16\)\. A block"),

@@ -214,7 +214,7 @@ READ = "a = Clip('a', 'a.wav', 'a', events=())\nclass Own:\n def read(self): ret
         ("", ["tasks=[events,train]", "+task.train._target_=mine.Own"], "task.train needs another name"),
         ("", ["+loss.terms.own._target_=Own"], "_target_=MODULE.CLASS"),
         ("class own: pass", TASK, r"Perhaps you meant mine\.own"),
-        (TIME_FIRST, ["+model.sequence._target_=mine.Own"], "other outputs beside another clip.*batch_first=True"),
+        (TIME_FIRST, ["+model.sequence._target_=mine.Own"], "change the outputs for another.*batch_first=True"),
         ("class Own: pass", TASK, "mine.Own is not a subclass of Task"),
         ("class Own(Task): pass", TASK, "has no classes"),
         ("class Own(Task): classes = ['a']", TASK, "has no frame_target or clip_target"),

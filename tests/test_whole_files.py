@@ -2,10 +2,22 @@
 
 import json
 
+import numpy as np
 import pytest
+import soundfile
 
+from mtl_sed import UserError
 from mtl_sed.io.tables import write_table
-from tests.factories import RECORDINGS, TINY_BATCH, TINY_CORPUS, make_config, needs_recordings, write_noise, write_tones
+from tests.factories import (
+    RECORDINGS,
+    TINY_BATCH,
+    TINY_CORPUS,
+    make_config,
+    make_data,
+    needs_recordings,
+    write_noise,
+    write_tones,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -40,6 +52,16 @@ def test_a_run_prints_what_detect_and_score_give(method, data, tmp_path, command
     assert (run / "plots/example_3.png").exists()
     command("evaluate", run, f"out={tmp_path}/again")
     assert metrics_in(tmp_path / "again") == metrics_in(run)
+
+
+def test_a_test_file_that_cannot_be_decoded_is_refused_before_training(tmp_path):
+    write_table(tmp_path / "events.tsv", EVENT_COLUMNS, write_tones(tmp_path / "audio", files=4, seconds=2))
+    write_table(tmp_path / "split.tsv", ["filename", "split"], [("f00.wav", "test")])
+    soundfile.write(tmp_path / "audio/f00.wav", np.full(32000, np.nan), 16000, "FLOAT")
+    given = [f"dataset.{table}={tmp_path}/{table}.tsv" for table in ("events", "split")]
+    given += ["dataset=custom", f"dataset.root={tmp_path}/audio", "dataset.copies=bytes"]
+    with pytest.raises(UserError, match=r"f00\.wav holds samples that are NaN"):
+        make_data(make_config("experiment=compact", *given))
 
 
 def test_sections_of_one_file_are_scored_whole(tmp_path, command, quick_scoring):

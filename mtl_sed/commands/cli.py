@@ -40,43 +40,51 @@ def _parser() -> argparse.ArgumentParser:
         "audio", type=Path, nargs="+", metavar="AUDIO", help="a file, a folder to search, or - for samples on a pipe"
     )
     detect.add_argument(
-        "--out", type=Path, metavar="FILE", help="default: standard output; a folder for each file's Audacity or Raven"
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="a file, or a folder for Audacity or Raven (default: stdout)",
     )
     detect.add_argument(
         "--format", choices=["tsv", "json", "audacity", "raven"], help="default: tsv, or json for FILE.json"
     )
     detect.add_argument("--scores", type=Path, metavar="DIR", help="also write each file's frame scores, as for DCASE")
-    detect.add_argument("--classes", action="append", metavar="A,B", help="report only these")
-    detect.add_argument("--threshold", type=_fraction, help="for all classes (default: those tuned on validation)")
+    detect.add_argument("--classes", action="append", metavar="A,B", help="report only these classes")
+    detect.add_argument("--threshold", type=_fraction, help="one threshold for all classes (default: as tuned)")
     detect.add_argument(
-        "--false-alarms", type=float, metavar="N", help="choose the threshold for at most N an hour on validation"
+        "--false-alarms", type=float, metavar="N", help="choose a threshold for at most N false alarms an hour"
     )
     detect.add_argument(
-        "--channel", type=_channel, metavar="N", help="from 1 up, or mean (default: as the model was trained)"
+        "--channel", type=_channel, metavar="N", help="the channel to use, from 1, or mean (default: as in training)"
     )
     detect.add_argument("--resume", action="store_true", help="go on where the same command stopped")
-    detect.add_argument("--rate", type=int, metavar="HZ", help="of the 16-bit mono samples that - reads")
+    detect.add_argument("--rate", type=int, metavar="HZ", help="the sample rate of 16-bit mono audio on a pipe")
     detect.add_argument(
-        "--delay", type=float, metavar="SECONDS", help="with -, give each event within this time of its end; from 1 up"
+        "--delay",
+        type=float,
+        metavar="SECONDS",
+        help="on a pipe, give each event this soon after its end; at least 1",
     )
     detect.add_argument("--plot", action="store_true", help="draw each file's spectrogram and events, beside FILE")
     detect.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU, if one works)")
-    detect.add_argument("--float32", action="store_true", help="forgo bfloat16 on hardware that has it")
+    detect.add_argument("--float32", action="store_true", help="use float32 even on hardware that has bfloat16")
     detect.add_argument("--overwrite", action="store_true", help="replace earlier results")
     _add_trust(detect)
 
     ensemble = commands.add_parser("ensemble", help="average several runs into one model, and tune and score it")
     ensemble.set_defaults(action=_ensemble)
-    ensemble.add_argument("runs", type=Path, nargs="+", metavar="RUN", help="the first gives the held-out recordings")
+    ensemble.add_argument(
+        "runs", type=Path, nargs="+", metavar="RUN", help="the first gives the validation and test sets"
+    )
     ensemble.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new or empty folder")
-    ensemble.add_argument("--device", default="auto", help="for a run with another split: cpu, cuda, cuda:N or auto")
+    ensemble.add_argument("--device", default="auto", help="where to run a member that has another split")
     _add_trust(ensemble)
 
     export = commands.add_parser("export", help="write a model from waveform to scores as ONNX, and check it")
     export.set_defaults(action=_export)
     export.add_argument("run", type=Path, metavar="RUN", help="a run folder, or its model/")
     export.add_argument("--onnx", type=Path, required=True, metavar="FILE")
-    export.add_argument("--device", default="cpu", help="for PyTorch's side of the check: cpu, cuda, cuda:N or auto")
+    export.add_argument("--device", default="cpu", help="where PyTorch runs the check: cpu, cuda, cuda:N or auto")
     export.add_argument("--overwrite", action="store_true", help="replace an earlier export")
     _add_trust(export)
 
@@ -105,7 +113,7 @@ def _parser() -> argparse.ArgumentParser:
     inspect = commands.add_parser("inspect", help="write a page on which to see and hear a run's mistakes")
     inspect.set_defaults(action=_inspect)
     inspect.add_argument("run", type=Path, metavar="RUN", help="a run's or an ensemble's folder")
-    inspect.add_argument("--out", type=Path, required=True, metavar="FILE", help="as in errors.html")
+    inspect.add_argument("--out", type=Path, required=True, metavar="FILE", help="the page, such as errors.html")
     inspect.add_argument("--side", choices=["test", "validation"], default="test", help="default: test")
     inspect.add_argument(
         "--clips", type=_count, metavar="N", help="how many training and unlabelled clips to go through (default: 500)"
@@ -122,18 +130,18 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _add_label_flags(score: argparse.ArgumentParser) -> None:
-    score.add_argument("--rename", nargs="+", metavar="OLD=NEW", help="classes on both sides; or a table of them")
-    score.add_argument("--ignore", nargs="+", metavar="LABEL", help="labels whose stretches are unknown")
-    score.add_argument("--labelled", type=Path, metavar="FILE", help="the stretches outside which a file is unknown")
+    score.add_argument("--rename", nargs="+", metavar="OLD=NEW", help="rename classes, or give a table that does")
+    score.add_argument("--ignore", nargs="+", metavar="LABEL", help="do not score the stretches with these labels")
+    score.add_argument("--labelled", type=Path, metavar="FILE", help="a table of the only stretches that were labelled")
     score.add_argument("--sets", action="store_true", help="each entry of the reference's folder has its own classes")
     for side, prefix in (("the reference", "--"), ("the detections", "--detections-")):
         add = score.add_argument_group(f"reading {side}").add_argument
         add(f"{prefix}columns", nargs="+", metavar="ROLE", help="as in label=Call, or all in order: onset offset label")
-        add(f"{prefix}milliseconds", action="store_true", help="the unit of times whose header gives none")
-        add(f"{prefix}encoding", metavar="NAME", help="of text that is not Unicode (default: Windows-1252)")
-        add(f"{prefix}sheets", nargs="+", metavar="NAME", help="those to read, where a workbook has several that fit")
-        add(f"{prefix}tiers", nargs="+", metavar="NAME", help="those to read, where a file has several")
-        add(f"{prefix}harden", action="store_true", help="keep soft labels over 0.5, and take the unknown as empty")
+        add(f"{prefix}milliseconds", action="store_true", help="times are in milliseconds, unless a header says")
+        add(f"{prefix}encoding", metavar="NAME", help="the encoding, if not Unicode (default: Windows-1252)")
+        add(f"{prefix}sheets", nargs="+", metavar="NAME", help="the sheets to read, if a workbook has several")
+        add(f"{prefix}tiers", nargs="+", metavar="NAME", help="the tiers to read, if a file has several")
+        add(f"{prefix}harden", action="store_true", help="keep soft labels over 0.5; count unknown time as empty")
 
 
 def _add_trust(command: argparse.ArgumentParser) -> None:
@@ -179,9 +187,9 @@ def _listen(arguments: argparse.Namespace) -> None:
     from mtl_sed.commands.raw_input import raw_samples
 
     if len(arguments.audio) > 1 or arguments.scores or arguments.plot or arguments.resume or arguments.channel:
-        raise UserError("- reads a stream, so it goes without other audio, --scores, --plot, --resume and --channel")
+        raise UserError("a stream (-) cannot be combined with other audio, --scores, --plot, --resume or --channel")
     if arguments.rate is None or arguments.rate < 1:
-        raise UserError("- reads bare 16-bit mono samples, so give their number a second, as in --rate 16000")
+        raise UserError("- reads bare 16-bit mono samples, so give their sample rate, as in --rate 16000")
     chunks = raw_samples()
 
     from mtl_sed.commands.detect import configured

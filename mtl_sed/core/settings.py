@@ -135,5 +135,5 @@ def _instead(model: type[Settings], keys: Sequence[str], siblings: dict[str, Any
         elif key in member.model_fields or (key == TARGET and issubclass(member, OpenSettings)):
             return f" here; write {'.'.join(parents)}={choices[0]} {'.'.join(keys)}={siblings[key]}"
     if not (meant := nearest(key, known)):
-        return f", unlike {', '.join(known)}" if parents and known else "; --help lists those that there are"
+        return f"; choose from {', '.join(known)}" if parents and known else "; --help lists the settings"
     return f"; perhaps you meant {'' if meant in siblings else '+'}{'.'.join([*parents, meant])}={siblings[key]}"

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +33,7 @@ def require_trainable(corpus: Corpus, quotas: Mapping[LabelKind, int]) -> list[S
     drawn = [source for source in corpus.training if source.clips and quotas.get(source.kind)]
     if not any(clip.present for source in drawn for clip in source.clips):
         found = ", ".join(f"{len(source.clips)} of {len(source.listed)} in {source.name}" for source in corpus.training)
-        raise UserError(f"there are no labelled training clips of a kind that quotas asks for (usable: {found})")
+        raise UserError(f"there are no labelled training clips of a kind whose quota is above 0 (usable: {found})")
     return drawn
 
 
@@ -74,9 +74,7 @@ class CorpusDataModule(LightningDataModule):
         is_tagger = isinstance(next(iter(tasks.values())), Tags)
         self.validation_source = tagged if tagged and is_tagger else corpus.validation
         require_scorable(self.validation_source, "validation")
-        # Whole test files need no cache, since they are scored from their audio.
-        if not corpus.test.files:
-            self.test = self._clip_set(corpus.test)
+        self.test = self._clip_set(corpus.test)
         self.validation = self._clip_set(self.validation_source)
         self.tag_validation = self._clip_set(tagged) if tagged else None
         self.training = self._clip_set(*drawn, soft_targets=soft_targets)
@@ -95,10 +93,6 @@ class CorpusDataModule(LightningDataModule):
         if problem := " and other ".join(what for what, differs in differing.items() if differs):
             remedy = "Make both from one config; to train a model on other classes, give pretrained=RUN"
             raise UserError(f"this data module has other {problem} than the network. {remedy}")
-
-    @cached_property
-    def test(self) -> ClipSet:
-        return self._clip_set(self.corpus.test)
 
     def train_dataloader(self) -> TrainingLoader:
         sampler = self.sampler(repeats=bool(getattr(self.trainer, "overfit_batches", 0)))

@@ -59,13 +59,13 @@ class Inventory:
     def _changes(self, before: "Inventory", side: str) -> Iterator[str]:
         was, now = before._side(side), self._side(side)
         if lost := sorted(was.keys() - now.keys()):
-            yield f"the {side} side has lost {some(lost, 3)}"
+            yield f"the {side} set has lost {some(lost, 3)}"
         if gained := sorted(now.keys() - was.keys()):
-            yield f"the {side} side has gained {some(gained, 3)}"
+            yield f"the {side} set has gained {some(gained, 3)}"
         altered = [name for name in now if was.get(name, now[name]) != now[name]]
         for part, what in enumerate(("labels", "audio")):
             if names := [name for name in altered if was[name].split()[part] != now[name].split()[part]]:
-                yield f"the {side} side has other {what} for {some(names, 3)}"
+                yield f"the {side} set has other {what} for {some(names, 3)}"
 
     def _side(self, side: str) -> dict[str, str]:
         sources = (clips for key, clips in self.clips.items() if key.startswith(f"{side}/"))

@@ -41,7 +41,7 @@ class OwnReader(CorpusReader, OpenSettings):
             raise READER.broken(part.target, f"gave scenes, but none for the held-out {some(lacking)}")
         by_kind = {kind: [file for file in training if _kind(file) == kind] for kind in LABEL_KINDS}
         return Corpus(
-            tuple(sorted({label for file in files for label in file.present or ()})),
+            tuple(sorted({label for file in files for label in file.classes})),
             tuple(Source.of(kind, kind, listed) for kind, listed in by_kind.items() if listed),
             _held_out("validation", validation),
             _held_out("test", test),

@@ -111,7 +111,7 @@ def outside_own_set(rows: Iterable[tuple[Row, Iterable[str]]], path: Path) -> di
         classes[name := set_of(row.origin.path)].update(labels)
         sets[row.filename].add(name)
     for name, labels in sorted(classes.items()):
-        log.info("The set %s has %s.", path.joinpath(*name), some(sorted(labels), 30) or "no classes")
+        log.info("The label set %s has %s.", path.joinpath(*name), some(sorted(labels), 30) or "no classes")
     others = cache(lambda names: Unknown(excepted=frozenset().union(*map(classes.__getitem__, names))))
     return {filename: others(frozenset(names)) for filename, names in sets.items()}
 

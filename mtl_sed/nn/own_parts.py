@@ -71,7 +71,7 @@ class _OwnPart(nn.Module):
             for together, apart in zip(tree_leaves(output), tree_leaves(repeated), strict=True):
                 has_clips = isinstance(together, Tensor) and together.shape[:1] == (TRIAL_CLIPS,)
                 if has_clips and not torch.allclose(together[index], apart[index], 1e-3, 1e-4, equal_nan=True):
-                    raise UserError(f"{self.target} gives a clip other outputs beside another clip. {self._mixing()}")
+                    raise UserError(f"{self.target} lets one clip change the outputs for another. {self._mixing()}")
         with self._blamed("cannot be copied, as the teacher and the detector have to be"):
             copy.deepcopy(self.own, {id(weight): weight for weight in self.own.parameters()})
         if odd := [key for key, value in self.own.state_dict().items() if not isinstance(value, Tensor)]:

@@ -18,11 +18,11 @@ def for_features(data: Measures, given: Mapping[str, Any], stride: int) -> dict[
     """Choose the KEYS that are not `given`. `given` must have `bands`; `stride` is input frames per output frame."""
     choose = (choices := Choices(given)).choose
     low, high = data.band or (0, math.inf)
-    found = f"Events stand out from {low:,.0f} to {high:,.0f} Hz" if data.band else "Events stand out in no one band"
+    found = f"Events stand out from {low:,.0f} to {high:,.0f} Hz" if data.band else "No band makes events stand out"
     nyquist = given.get("sample_rate", data.sample_rate) / 2
     top = min(rounded(max(min(1.5 * high, data.cut_off), 2 * given.get("lowest_hz", 0))), nyquist)
     highest = choose("highest_hz", top, f"{found}. This is 1.5 times as high, or as high as the audio goes")
-    choose("lowest_hz", rounded(min(low / 2, highest / 4)), "An octave under that band, and two under highest_hz")
+    choose("lowest_hz", rounded(min(low / 2, highest / 4)), "An octave below the events, and two below highest_hz")
     enough = next((rate for rate in RATES if rate >= 2 * highest), math.ceil(2 * highest))
     rate = data.sample_rate if 2 * highest <= data.sample_rate < enough else enough
     rate = choose("sample_rate", rate, "The lowest usual rate that holds highest_hz")
@@ -33,7 +33,7 @@ def for_features(data: Measures, given: Mapping[str, Any], stride: int) -> dict[
     resolving = min(1 / _narrowest_band(choices.values), data.short_event / 2)
     window = max(2 * hop, 2 ** round(math.log2(max(resolving * rate, 1))))
     window = int(min(window, given.get("clip_seconds", math.inf) * rate))
-    why = "Two hops, or what the lowest mel bands need if that is more, up to half a short event"
+    why = "Two hops, or more if the lowest mel bands need it, up to half a short event"
     window = choose("window_size", window, why)
 
     seconds = min(CLIP_FRAMES * frame, max(data.long_file, FEWEST_CLIP_FRAMES * frame))

@@ -65,8 +65,8 @@ def for_learning(data: Measures, features: Mapping[str, Any], given: Mapping[str
         choose("teacher.consistency", 1, "The teacher gives targets for the unlabelled clips")
     choose("teacher.consistency", 0, "With no unlabelled clips, the teacher only averages the weights")
     if data.is_published:
-        choose("selection.metric", "psds", "A published corpus is compared by it")
-    choose("selection.metric", "event_f1", "Whole events count, as `detect` reports them")
+        choose("selection.metric", "psds", "Published results on this corpus use PSDS")
+    choose("selection.metric", "event_f1", "It scores whole events, as `detect` reports them")
     return choices.made
 
 

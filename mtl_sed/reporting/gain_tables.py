@@ -15,10 +15,10 @@ from mtl_sed.reporting.pooling import Row, Run
 
 MEASURED = ("seeds", "recordings", "metric", "difference", "low", "high", "verdict", "seeds to settle")
 METHOD = (
-    f"The setting's test score less its baseline's, with a 95% interval from {DRAWS:,} paired draws of the recordings "
+    f"The setting's test score minus its baseline's, with a 95% interval from {DRAWS:,} paired draws of the recordings "
     f"and of the seeds. With one seed, or fewer than {FEWEST_RECORDINGS} recordings, the interval is "
     "too narrow and gets no verdict. Intervals are not corrected for the number of comparisons. "
-    "The seeds to settle an unclear difference assume that it stays as large as it is."
+    "The last column estimates how many seeds would give an unclear difference a verdict, if it kept its size."
 )
 POOLED = "Each data set counts alike. The interval holds for these data sets, and says nothing of others."
 

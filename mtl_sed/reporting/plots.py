@@ -42,7 +42,7 @@ def psd_roc(curves: Mapping[str, Mapping[str, Curve]]) -> Figure:
         overall = overall_curve(by_class.values())
         for label, curve in by_class.items():
             _staircase(axes, curve, label=label if len(by_class) <= LONGEST_LEGEND else None, linewidth=1, alpha=0.7)
-        _staircase(axes, overall, label="mean less deviation", color="black", linewidth=2.5)
+        _staircase(axes, overall, label="mean minus deviation", color="black", linewidth=2.5)
         axes.set(title=f"{name}_exact = {overall.area:.3f}", xlabel="Effective false positives an hour")
         axes.set(xlim=(0, MAX_FALSE_POSITIVES), ylim=(0, 1.02))
         axes.grid(alpha=0.3)

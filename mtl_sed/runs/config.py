@@ -80,7 +80,7 @@ class RunConfig(WeightedRecipe, DatasetSettings):
             cause = "weighting=learned" if self.alpha is None else f"alpha={self.alpha:g}"
             raise ValueError(f"{cause} gives weight to an auxiliary task, and experiment={self.experiment} has none")
         if self.distil_from and self.tasks[0] != "events":
-            raise ValueError(f"distil_from teaches the frames of events, and the main task is {self.tasks[0]}")
+            raise ValueError(f"distil_from needs events as the main task, not {self.tasks[0]}")
         if self.stage1 and self.stage1.tasks != ("tags",):
             raise ValueError("stage1.tasks must be [tags]")
         layouts = {(r.trainer.num_nodes, r.trainer.ranks_per_node) for r in (self, self.stage1) if r}

@@ -30,7 +30,7 @@ def finish(prepared: Preparation, system: MultiTaskSystem, data: CorpusDataModul
     write_json(run.validation.metrics, summary)
 
     prepared.config.dataset.write_split(prepared.corpus, run.split)
-    run.test.save(finalist.evaluate(data.corpus.test, lambda: data.test))
+    run.test.save(finalist.evaluate(data.corpus.test, data.test))
     plots.save(plot_curves(read_curves(run.logs)), run.path / "plots" / "curves.png")
     results = Results.of(detector, run.test.load())
     results.save(run.path, data.corpus.test)

@@ -36,14 +36,15 @@ def has_finished(prepared: Preparation) -> bool:
         raise UserError(f"{holds} {', and '.join(reasons)}. Nothing was changed; {NEW_FOLDER}")
     if changes and prepared.config.optimizer.fitted:
         remedy = f", with pretrained={run.path} to start from it" if is_finished else ""
-        raise UserError(f"{holds} whose schedule is fitted to a lower limit; {NEW_FOLDER}{remedy}")
+        raise UserError(f"{holds} whose learning rate was scheduled for a shorter run; {NEW_FOLDER}{remedy}")
     if is_finished and changes and not run.checkpoint.exists():
-        raise UserError(f"{holds} that has no checkpoint to train on from; {NEW_FOLDER}")
+        raise UserError(f"{holds} that has no checkpoint to continue from; {NEW_FOLDER}")
     if not is_finished or changes:
         return False
     remedy = f"Delete {run.metrics} and repeat the command, which scores the run again"
     if _was_wrongly_silenced(run, prepared):
-        raise UserError(f"{holds} whose frames were silenced by clip scores that too few tags had trained. {remedy}")
+        cause = "post_processing.silence_absent was on with too few tags"
+        raise UserError(f"{holds} whose scores are too low, because {cause}. {remedy}")
     try:
         read_json(run.metrics)
     except UserError as error:
@@ -111,7 +112,7 @@ def _changed_since_format_1(run: RunFolder, prepared: Preparation) -> list[str]:
     if labels_digest(clip for _, source in corpus.sources() for clip in source.clips) != recorded["labels_sha256"]:
         changes.append("its clips or labels differ")
     if labels_digest(prepared.corpus.test.listed) != recorded["test_labels_sha256"]:
-        changes.append("its test side differs")
+        changes.append("its test set differs")
     held_out = recordings_of(clip for side, source in corpus.sources() if side != "training" for clip in source.clips)
     if moved := sorted(held_out.intersection(recorded["training_recordings"])):
         changes.append(f"it trained on {some(moved, 3)}, now held out")
@@ -120,5 +121,5 @@ def _changed_since_format_1(run: RunFolder, prepared: Preparation) -> list[str]:
         if moved := sorted(validated - held_out):
             changes.append(f"it validated on {some(moved, 3)}, now not held out")
     if changes and corpus.own_files and corpus.own_files.copies:
-        changes.append("to resume it with copies of a recording on several sides, add dataset.copies=bytes")
+        changes.append("to resume it with copies of a recording in several sets, add dataset.copies=bytes")
     return changes

@@ -1,7 +1,6 @@
 """The network that validation has chosen, both as a tuned detector and with its auxiliary branches."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -41,7 +40,7 @@ class Finalist:
         kept = network.keeping(network.kept_tasks)
         post, channel = settings.untuned(kept.classes.get("events", ())), data.validation_source.clips[0].channel
         untuned = cls(network, Detector(kept, post, data.encoder, channel))
-        validation = untuned.evaluate(data.validation_source, lambda: data.validation)
+        validation = untuned.evaluate(data.validation_source, data.validation)
         found = validation.predictions, validation.reference
         post_processing = aim.with_decoding(settings.tuned(*found), *found)
         if post_processing.boxes:
@@ -56,10 +55,10 @@ class Finalist:
     def scoring_pass(self, clips: ClipSet) -> ScoringPass:
         return ScoringPass(self.network, clips, list(self.detector.network.tasks), self._counted)
 
-    def evaluate(self, source: Source, clips: Callable[[], ClipSet]) -> Evaluation:
-        """Score a source. `clips` is not called if the source has whole files and no auxiliary task needs scoring."""
+    def evaluate(self, source: Source, clips: ClipSet) -> Evaluation:
+        """Score a source. If it has whole files, its `clips` serve only to score the auxiliary tasks."""
         needs_clips = self._counted or not source.files
-        return self.completed(source, self.scoring_pass(clips()).over_all_clips() if needs_clips else None)
+        return self.completed(source, self.scoring_pass(clips).over_all_clips() if needs_clips else None)
 
     def completed(self, source: Source, done: ScoringPass | None) -> Evaluation:
         """Build the evaluation. A user's files are detected whole; a published corpus takes its scores from `done`."""

@@ -49,7 +49,7 @@ def initial_network(recipe: WeightedRecipe, data: "CorpusDataModule") -> Network
         raise UserError(f"this data module has no targets for {some(lacking)}; make it from the same config")
     if recipe.encoder:
         if not (data.encoder and data.encoder.spec.answers(recipe.encoder)):
-            raise UserError("this data module has no frames of this encoder; make it from the same config")
+            raise UserError("this data module was made without this encoder; make it from the same config")
         spec = data.encoder.spec.model_copy(update={"width": recipe.encoder.width})
         model = model.model_copy(update={"encoder": spec})
     torch.manual_seed(recipe.seed)

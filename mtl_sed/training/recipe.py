@@ -86,7 +86,7 @@ class Recipe(Learning, Sampling):
         if len(set(self.tasks)) < len(self.tasks) or main not in MAIN_TASKS or {"events", "tags"} & {*auxiliary}:
             raise ValueError("tasks must be one of events, tags and scene, followed by auxiliary tasks, each once")
         if "boundaries" in auxiliary and main != "events":
-            raise ValueError(f"boundaries are those of events, and the main task is {main}")
+            raise ValueError(f"the boundaries task needs events as the main task, not {main}")
         if clashing := [name for name in self.loss.terms if name in (*self.tasks, "total")]:
             raise ValueError(f"loss.terms.{clashing[0]} needs another name, since a task or the total has that one")
         if (scored := TASK_OF_METRIC[self.selection.metric]) != main:

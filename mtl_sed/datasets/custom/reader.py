@@ -46,9 +46,9 @@ class Custom(OwnTables, CorpusReader):
         if not (self.events or self.tags or self.scenes):
             raise ValueError("give labels with dataset.events=FILE, dataset.tags=FILE or dataset.scenes=FILE")
         if self.unlisted == "empty" and not (self.events or self.tags):
-            raise ValueError("unlisted=empty is about events and tags, and neither is given")
+            raise ValueError("dataset.unlisted=empty needs dataset.events or dataset.tags")
         if self.labelled and not self.events:
-            raise ValueError("labelled says where the events were marked, so it needs dataset.events")
+            raise ValueError("dataset.labelled says where the events were marked, so it needs dataset.events")
         if self.test_share + self.validation_share >= 1:
             raise ValueError("test_share and validation_share leave nothing to train on")
         return self

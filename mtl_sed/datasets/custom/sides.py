@@ -38,7 +38,7 @@ class Sides:
                 pair = (f"{audio.names[path]} ({given[path]})" for path in (file.audio, kept))
                 displaced[file.audio] = " is the same recording as ".join(pair)
         if displaced:
-            message = "%s has some recordings on two sides. The first file of each pair is withheld:\n  %s"
+            message = "%s puts some recordings in two sets. The first file of each pair is left out:\n  %s"
             log.warning(message, table, some(displaced.values(), 10, "\n  "))
         return cls({recording: given[path] for recording, path in placed.items()}, set(displaced))
 
