@@ -244,7 +244,7 @@ def test_a_refused_command_changes_no_file(command, reading):
         "run in --false-alarms 1 --threshold 0.5": "either",
         "run in --delay 1": "standard input",
         "run - --out new.tsv": "--rate 16000",
-        "run - in --rate 8000": "without other audio",
+        "run - in --rate 8000": "cannot be combined with other audio",
     }.items():
         with pytest.raises(SystemExit, match=message):
             command("detect", *arguments.split())

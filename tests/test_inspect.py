@@ -90,7 +90,7 @@ def test_the_page_has_pictures_and_sounds_and_a_name_stays_text(command, tmp_pat
     command("inspect", run, "--out", out, "--clips", 3)
     page = out.read_text()
     assert f"<h1>Mistakes of {html.escape(name)}</h1>" in page and "<script" not in page
-    assert "It heard 3 of 16 training clips" in page and "It heard 2 of 4 unlabelled clips" in page
+    assert "It was run on 3 of 16 training clips" in page and "It was run on 2 of 4 unlabelled clips" in page
     sounds = re.findall(r'<audio [^>]*src="([^"]+)"', page)
     assert len(sounds) == page.count("<figure>") == page.count("data:image/png") > 5
     start, end = map(float, re.search(r"<span>([\d.]+) s</span><span>([\d.]+) s", page).groups())

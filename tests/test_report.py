@@ -281,7 +281,7 @@ def test_the_report_says_what_differs_from_the_named_experiment_and_on_which_dat
     assert row["data"] == "dataset=desed in /mixed, which is not the paper's whole test set"
     for file in ("report.md", "scores.tex", "events.tex"):
         text = (tmp_path / "sweep/report" / file).read_text()
-        assert "in: model=small, stage1=narrow" in text and row["data"] in text
+        assert "tss_mtl: model=small, stage1=narrow" in text and row["data"] in text
 
 
 def test_runs_meet_a_named_baseline_even_one_with_the_same_settings(add_run, report, command, tmp_path):
@@ -333,6 +333,16 @@ def test_a_papers_table_has_the_usual_metric_in_percent_with_the_best_in_bold(pa
     for text in (scores, classes):
         assert text.count(r"\textbf") == 1 and r"\textbf{97.4}\,{\scriptsize$\pm$\,3.7}" in text
     assert r"car & 66.7" in classes and "F1 on frames of 20 ms for each class" in classes
+
+
+def test_a_papers_table_of_gains_has_the_reports_intervals_and_names_the_tasks(paper):
+    text = (paper / "paper_gains.tex").read_text()
+    with (paper / "gains.csv").open() as file:
+        lines = [line for line in csv.DictReader(file) if line["metric"] == "frame_f1"]
+    assert len(lines) == text.count(" against ") == 2 and "events alone in" in text
+    for line in lines:
+        value, low, high = (f"${100 * float(line[key]):+.1f}$" for key in ("difference", "low", "high"))
+        assert f"{value} & {low} to {high} & {line['verdict']}" in text
 
 
 @pytest.mark.slow

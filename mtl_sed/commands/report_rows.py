@@ -3,12 +3,13 @@
 import json
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from mtl_sed.core.errors import UserError, some
+from mtl_sed.core.labels import LABEL_KINDS
 from mtl_sed.io.files import read_json
 from mtl_sed.reporting.bootstrap import Scored
 from mtl_sed.reporting.pooling import UNUSED, Row, Run, gather
@@ -95,8 +96,15 @@ def _read(folder: RunFolder, data: str, scored_clips: str) -> Run:
     except KeyError as error:
         raise UserError(f"the run in {folder.path} is damaged: it has no {error}") from None
     root, changes = config["dataset"].get("root"), changes_from_experiment(config, planned_keys(folder))
+    changes = changes and [change for change in changes if change not in _quotas_without_clips(record)]
     scores = read_json(folder.metrics), counts, details.get("per_class", {})
     return Run(folder.path, settings, *scores, *hashes, validation_score, root, changes)
+
+
+def _quotas_without_clips(record: Mapping[str, Any]) -> set[str]:
+    """Return the quotas that a run set to 0 by itself. That is known where the sources are named by their kind."""
+    used = {each["source"] for each in record.get("sources", ()) if each["split"] == "training" and each["usable"]}
+    return {f"quotas.{kind}=0" for kind in LABEL_KINDS if kind not in used and used and used <= set(LABEL_KINDS)}
 
 
 def load_scored(run: Run, side: Literal["test", "validation"] = "test") -> Scored:

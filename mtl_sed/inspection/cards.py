@@ -26,6 +26,7 @@ class Card(NamedTuple):
     remark: str
     start: float  # in the audio file
     end: float
+    span: tuple[float, float]  # of the case, in the audio file
     focus: tuple[float, float]
     lanes: list[Lane]
     picture: str | None
@@ -57,7 +58,8 @@ def card_of(case: Case, findings: Findings, clip: Clip | None, features: Feature
         samples = read_mono(clip.audio, rate, lead + start, end - start, clip.channel)
         picture, sound = spectrogram_uri(samples, features), sound_uri(samples, rate) if has_sound else None
     name = case.clip if clip is None or clip.end is None else clip.audio.name
-    return Card(name, case.remark, lead + start, lead + end, bar(*case.span), lanes, picture, sound, slowdown(rate))
+    place = lead + start, lead + end, (lead + case.span[0], lead + case.span[1]), bar(*case.span)
+    return Card(name, case.remark, *place, lanes, picture, sound, slowdown(rate))
 
 
 def _window(span: tuple[float, float], seconds: float, clip_seconds: float) -> tuple[float, float]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mtl_sed.core.errors import some
 from mtl_sed.core.labels import Event
 from mtl_sed.inspection.mistakes import Kind, Mistake, mistakes_of
 from mtl_sed.scoring.frame_scores import Detections
@@ -100,7 +101,10 @@ class Findings:
             case "missed":
                 return f"{label} is labelled, and scores {1 - gravity:.2f}"
             case "false":
-                return f"{label} scores {gravity:.2f}, and is not labelled"
+                middle, events = sum(mistake.span) / 2, self.reference.events[mistake.clip]
+                there = {event.label for event in events if event.onset < middle < event.offset}
+                labels = f"{some(sorted(there))} is" if there else "nothing is"
+                return f"{label} scores {gravity:.2f} where {labels} labelled"
             case "confused":
                 return f"{label} is taken for {mistake.detected[0].label}, which scores {gravity:.2f}"
             case "misplaced":

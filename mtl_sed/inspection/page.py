@@ -20,7 +20,7 @@ from mtl_sed.scoring.reference import Evaluation
 
 KINDS: dict[Kind, str] = {
     "missed": "A labelled event with no detection.",
-    "false": "A detection with no labelled event.",
+    "false": "A detection that no labelled event accounts for. Another detection may have matched the label there.",
     "confused": "An event that is detected as another class.",
     "joined": "Several events that are detected as fewer.",
     "split": "An event that is detected in pieces.",

@@ -1,6 +1,7 @@
 """A report's comparisons as tables."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from tqdm import tqdm
 
@@ -18,13 +19,18 @@ METHOD = (
     f"The setting's test score minus its baseline's, with a 95% interval from {DRAWS:,} paired draws of the recordings "
     f"and of the seeds. With one seed, or fewer than {FEWEST_RECORDINGS} recordings, the interval is "
     "too narrow and gets no verdict. Intervals are not corrected for the number of comparisons. "
-    "The last column estimates how many seeds would give an unclear difference a verdict, if it kept its size."
+    "The last column is a rough estimate of how many seeds would give an unclear difference a verdict."
 )
 POOLED = "Each data set counts alike. The interval holds for these data sets, and says nothing of others."
 
 
-def gain_tables(rows: Sequence[Row], load: Callable[[Run], Scored]) -> tuple[dict[str, ReportTable], list[str]]:
-    """Return the non-empty tables by file name, and a message for each comparison that cannot be made."""
+class Compared(NamedTuple):
+    tables: dict[str, ReportTable]  # those that have lines, by their files' names
+    gains: list[Gain]  # on single data sets
+    refusals: list[str]  # a message for each comparison that cannot be made
+
+
+def gain_tables(rows: Sequence[Row], load: Callable[[Run], Scored]) -> Compared:
     names = dict(zip(map(id, rows), setting_names(rows), strict=True))
     data = dict(zip(map(id, rows), data_names(rows), strict=True))
     judge, refusals = Judge(load), []
@@ -54,7 +60,7 @@ def gain_tables(rows: Sequence[Row], load: Callable[[Run], Scored]) -> tuple[dic
     found = {
         ("baseline", "Against the baseline"): gains_of(with_baselines(rows)),
         ("gains", "Against the single-task baseline"): gains_of(with_single_tasks(trained)),
-        ("controls", "Against random groups, the best alpha and median filters"): gains_of(with_controls(trained)),
+        ("controls", "Against other controls"): gains_of(with_controls(trained)),
     }
     header = ("setting", "baseline", "also differs in", *MEASURED)
     tables = {file: ReportTable(title, header, [*map(line, gains)], [METHOD]) for (file, title), gains in found.items()}
@@ -62,7 +68,8 @@ def gain_tables(rows: Sequence[Row], load: Callable[[Run], Scored]) -> tuple[dic
     means = dict.fromkeys(tuple(pooled_line(gain)) for gains in found.values() for gain in pooled(gains))
     header = ("setting", "baseline", "data sets", *MEASURED)
     tables["pooled"] = ReportTable("The mean over data sets", header, list(means), [METHOD, POOLED])
-    return {file: table for file, table in tables.items() if table.rows}, refusals
+    filled = {file: table for file, table in tables.items() if table.rows}
+    return Compared(filled, [gain for gains in found.values() for gain in gains], refusals)
 
 
 def _measured(gain: Gain) -> list[Cell]:

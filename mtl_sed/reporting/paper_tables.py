@@ -1,17 +1,18 @@
 """Short booktabs tables for a paper: each data set's usual metrics, under their usual names, with the best in bold."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import batched, product
 from statistics import fmean
 from typing import NamedTuple
 
 from mtl_sed.reporting.formats import deviation, latex_text
-from mtl_sed.reporting.gains import LOWER_IS_BETTER
+from mtl_sed.reporting.gains import LOWER_IS_BETTER, Gain
 from mtl_sed.reporting.naming import by_data_set, setting_names, system_names
 from mtl_sed.reporting.pooling import Row
 from mtl_sed.reporting.provenance import what_ran
 
-CLASSES_A_TABLE, SYSTEMS_A_TABLE = 40, 5  # as many as fit on a page
+CLASSES_A_TABLE, SYSTEMS_A_TABLE, COMPARISONS_A_TABLE = 40, 5, 6  # as many as fit on a page
 
 
 class Metric(NamedTuple):
@@ -24,8 +25,8 @@ class Metric(NamedTuple):
     def heading(self) -> str:
         return self.name + " (%)" * self.is_percent
 
-    def rounded(self, value: float) -> str:
-        return f"{100 * value:.1f}" if self.is_percent else f"{value:.3f}"
+    def rounded(self, value: float, sign: str = "") -> str:
+        return f"{100 * value:{sign}.1f}" if self.is_percent else f"{value:{sign}.3f}"
 
 
 METRICS = {
@@ -55,6 +56,11 @@ BY_CLASS = {
     "tag_f1": "Tag F1",
 }
 EXPECTED_BY_CLASS = {"desed": "collar_f1", "tut": "frame_f1"}
+RESAMPLED_FORMS = {"psds1": "psds1_exact", "psds2": "psds2_exact"}  # PSDS at 50 thresholds has no interval.
+GAINS = (
+    "Differences in test scores, with 95% intervals from a bootstrap over recordings and seeds. "
+    "The intervals are not corrected for the number of comparisons."
+)
 
 
 def paper_scores(rows: Sequence[Row]) -> str:
@@ -64,6 +70,11 @@ def paper_scores(rows: Sequence[Row]) -> str:
 
 def paper_classes(rows: Sequence[Row]) -> str:
     return "\n".join(table for group in by_data_set(rows) for table in _classes(group))
+
+
+def paper_gains(rows: Sequence[Row], gains: Sequence[Gain]) -> str:
+    """Return a LaTeX table of differences for each data set. Each comparison has a heading, and a line a metric."""
+    return "\n".join(table for group in by_data_set(rows) for table in _gains(group, gains))
 
 
 def expected_metrics(rows: Sequence[Row]) -> list[str]:
@@ -80,9 +91,9 @@ def _scores(rows: Sequence[Row]) -> str:
     keys = expected_metrics(rows)
     columns = [_marked([row.values(key) for row in rows], METRICS[key], key in LOWER_IS_BETTER) for key in keys]
     header = [latex_text(name) for name in ("System", *(METRICS[key].heading for key in keys))]
-    meanings = [f"{METRICS[key].meaning}.".format(collar=_collars(rows)) for key in keys if METRICS[key].meaning]
     lines = zip(map(latex_text, _names(rows)), *columns, strict=True)
-    return _table([f"Test scores{_over_seeds(rows)}.", *meanings, *what_ran(rows)], header, lines)
+    caption = [f"Test scores{_over_seeds(rows)}.", *_meanings(keys, rows), *what_ran(rows, short_paths=True)]
+    return _table(caption, header, lines)
 
 
 def _classes(rows: Sequence[Row]) -> Iterator[str]:
@@ -97,7 +108,33 @@ def _classes(rows: Sequence[Row]) -> Iterator[str]:
     for systems, labels in product(batched(range(len(found)), SYSTEMS_A_TABLE), batched(classes, CLASSES_A_TABLE)):
         legend = "; ".join(f"({number + 1}) {found[number][0]}" for number in systems)
         lines = ([latex_text(label), *(cells[label][number] for number in systems)] for label in labels)
-        yield _table([what, f"{legend}.", *what_ran(rows)], ["Class", *(f"({n + 1})" for n in systems)], lines)
+        caption = [what, f"{legend}.", *what_ran(rows, short_paths=True)]
+        yield _table(caption, ["Class", *(f"({n + 1})" for n in systems)], lines)
+
+
+def _gains(rows: Sequence[Row], gains: Sequence[Gain]) -> Iterator[str]:
+    names = dict(zip(map(id, rows), _names(rows), strict=True))
+    keys = [RESAMPLED_FORMS.get(key, key) for key in expected_metrics(rows)]
+    by_heading: dict[str, dict[str, list[str]]] = defaultdict(dict)
+    for gain in gains:
+        ((setting, baseline),) = gain.sides
+        if id(setting.row) in names and not setting.method and gain.metric in keys and gain.difference:
+            metric = METRICS[gain.metric]
+            value, low, high = (f"${metric.rounded(each, sign='+')}$" for each in gain.difference)
+            heading = f"{names[id(setting.row)]} against {names[id(baseline.row)]}"
+            by_heading[heading][gain.metric] = [latex_text(metric.heading), value, f"{low} to {high}", gain.verdict]
+    shown = [key for key in keys if any(key in lines for lines in by_heading.values())]
+    caption = [GAINS, *_meanings(shown, rows), *what_ran(rows, short_paths=True)]
+    for batch in batched(by_heading.items(), COMPARISONS_A_TABLE):
+        lines: list[list[str]] = []
+        for heading, of_metric in batch:
+            spanning = rf"\multicolumn{{4}}{{@{{}}p{{0.65\linewidth}}@{{}}}}{{\emph{{{latex_text(heading)}}}}}"
+            lines += [[spanning], *of_metric.values()]
+        yield _table(caption, ["Metric", "Difference", r"95\% interval", "Verdict"], lines)
+
+
+def _meanings(keys: Sequence[str], rows: Sequence[Row]) -> list[str]:
+    return [f"{METRICS[key].meaning}.".format(collar=_collars(rows)) for key in keys if METRICS[key].meaning]
 
 
 def _names(rows: Sequence[Row]) -> list[str]:
@@ -131,6 +168,6 @@ def _collars(rows: Sequence[Row]) -> str:
 def _table(caption: Sequence[str], header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
     head, *body = (" & ".join(cells) + r" \\" for cells in (header, *lines))
     words = latex_text(" ".join(caption)).replace("/", r"/\allowbreak{}")
-    tabular = [rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}", r"\toprule", head, r"\midrule", *body]
-    opening = [r"\begin{table}", rf"\caption{{{words}}}", r"\smallskip\centering\small"]
+    tabular = [rf"\begin{{tabular}}{{@{{}}l{'r' * (len(header) - 1)}@{{}}}}", r"\toprule", head, r"\midrule", *body]
+    opening = [r"\begin{table}", rf"\caption{{{words}}}", r"\smallskip\centering\small\setlength{\tabcolsep}{3pt}"]
     return "\n".join([*opening, *tabular, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])

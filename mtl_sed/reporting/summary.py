@@ -68,4 +68,4 @@ def event_table(rows: Sequence[Row]) -> ReportTable | None:
         [event, *([seed[event] for seed in column if event in seed] for column in columns)] for event in events
     ]
     note = "F and ER on 20 ms frames. An event's ER is its errors over the reference frames of all events."
-    return ReportTable("Each event", header, lines, [note]) if events else None
+    return ReportTable("Each class, scored on frames", header, lines, [note]) if events else None
