@@ -281,7 +281,7 @@ def test_the_report_says_what_differs_from_the_named_experiment_and_on_which_dat
     assert row["data"] == "dataset=desed in /mixed, which is not the paper's whole test set"
     for file in ("report.md", "scores.tex", "events.tex"):
         text = (tmp_path / "sweep/report" / file).read_text()
-        assert "tss_mtl: model=small, stage1=narrow" in text and row["data"] in text
+        assert "mtl: model=small, stage1=narrow" in text and row["data"] in text
 
 
 def test_runs_meet_a_named_baseline_even_one_with_the_same_settings(add_run, report, command, tmp_path):
