@@ -6,7 +6,6 @@ import random
 from pathlib import Path
 
 from mtl_sed.io.files import write_text
-from mtl_sed.scoring.collars import COLLAR_SECONDS
 
 COLLARS = {
     "finch": 0.01,
@@ -23,7 +22,7 @@ TABLES = ("events", "split", "recordings", "scenes")
 
 def overrides_of(name: str, folder: Path, labels: str, out: Path) -> list[str]:
     """The tables for a tenth of the labels are written under `out`."""
-    scoring = ["selection.metric=event_f1", f"+selection.collar={COLLARS.get(name, COLLAR_SECONDS)}"]
+    scoring = ["selection.metric=event_f1", f"+selection.collar={COLLARS[name]}"]
     if name in MIXED:
         return [*MIXED[name], f"dataset.root='{folder}'", *scoring]
     tables = {table: path for table in TABLES if (path := folder / f"{table}.tsv").exists()}

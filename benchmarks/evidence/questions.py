@@ -5,7 +5,6 @@ from typing import NamedTuple
 # Additive weights leave the events and the boundaries at 1 to 1, as in `recommended`, so only the new task differs.
 # ACC gets a quarter of the events' weight, as at its paper's best alpha of 0.8.
 WITH_ACC = ("tasks=[events,boundaries,acc]", "weighting=additive", "alpha=1.25", "weighting.auxiliary_shares.acc=0.25")
-WITH_SCENES = ("tasks=[events,boundaries,scene]", "weighting=additive", "alpha=1.1")
 SYSTEMS = {  # what each changes in experiment=recommended
     "recommended": (),
     "events_alone": ("alpha=1",),
